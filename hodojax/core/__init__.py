@@ -1,0 +1,1 @@
+"""What every layer shares: failure reporting, loops, dtypes and memory planning."""

@@ -1,0 +1,70 @@
+"""Turning users' values into arrays, whether they are concrete or traced."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+AnyArray = Any
+"""A NumPy array, a JAX array or a tracer."""
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any value is inside a JAX transformation, and so cannot be inspected."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def as_array(value: Any, name: str) -> AnyArray:
+    """A real array. Concrete input stays in NumPy, where checking it compiles nothing."""
+    if isinstance(value, jax.Array):
+        array: AnyArray = value
+    elif isinstance(value, list | tuple) and is_traced(value):
+        array = jnp.asarray(value)
+    else:
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers.") from error
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
+    return array
+
+
+def as_host_array(value: Any, name: str) -> AnyArray:
+    """Like `as_array`, but a concrete JAX array comes to the host too."""
+    array = as_array(value, name)
+    return array if is_traced(array) else np.asarray(array)
+
+
+def namespace(*arrays: Any) -> Any:
+    """`jax.numpy` if any of the arrays is traced, otherwise NumPy."""
+    return jnp if is_traced(arrays) else np
+
+
+def float_dtype(*arrays: AnyArray) -> np.dtype:
+    """The widest float among the arrays that JAX has enabled, and at least float32."""
+    floats = [a.dtype for a in arrays if a is not None and jnp.issubdtype(a.dtype, jnp.floating)]
+    wide = not floats or any(dtype.itemsize > 4 for dtype in floats)
+    return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
+
+
+def to_device(array: AnyArray, dtype: DTypeLike) -> jax.Array:
+    """A JAX array that shares no memory with the caller's, and stays concrete if it was."""
+    if is_traced(array):
+        return jnp.asarray(array, dtype)
+    with jax.ensure_compile_time_eval():
+        if isinstance(array, jax.Array):
+            return array.astype(dtype)
+        return jax.device_put(np.array(array, dtype))
+
+
+def epsilon(dtype: DTypeLike) -> float:
+    """The spacing of floats just above 1."""
+    return float(jnp.finfo(dtype).eps)
+
+
+def first_index(mask: AnyArray) -> tuple[int, ...]:
+    """Where the first true entry of a concrete mask is."""
+    return tuple(int(i) for i in np.unravel_index(np.argmax(mask), np.shape(mask)))

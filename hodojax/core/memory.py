@@ -1,0 +1,38 @@
+"""Memory planning: what the device can hold, and refusing what it cannot."""
+
+import os
+
+import jax
+
+
+def on_cpu() -> bool:
+    """Whether work runs on a CPU, where blocks should fit the cache rather than fill the chip."""
+    return jax.default_backend() == "cpu"
+
+
+def device_bytes() -> float:
+    """The memory of the default device; unlimited where the platform does not say."""
+    stats = jax.local_devices()[0].memory_stats()
+    if stats and "bytes_limit" in stats:
+        return stats["bytes_limit"]
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return float("inf")
+
+
+def format_bytes(size: float) -> str:
+    """A size in decimal units, such as '8.0 TB'."""
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if size < 1000:
+            return f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} PB"
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    """Refuse a job that needs `size` bytes if the device has less."""
+    if size > device_bytes():
+        raise ValueError(
+            f"{what} would need {format_bytes(size)} of memory, and the device has "
+            f"{format_bytes(device_bytes())}. {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""The `MDP` pytree, its checks and its expectation operator."""

@@ -1,0 +1,102 @@
+"""What makes a model valid. Shapes are always checked; values are checked when concrete."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hodojax.core.arrays import AnyArray, first_index, is_traced, namespace
+
+ROW_TOLERANCE = 1e-4
+"""How far a row may sum from 1. Files round their probabilities; solvers normalise the rows."""
+
+
+def place(index: tuple[int, ...], axes: tuple[str, ...] = ("state", "action")) -> str:
+    """Name a position in words, such as 'state 3, action 1'."""
+    return ", ".join(f"{axis} {i}" for axis, i in zip(axes, index, strict=False))
+
+
+def refuse(
+    bad: AnyArray, values: AnyArray, message: str, axes: tuple[str, ...] = ("state", "action")
+) -> None:
+    """Raise `message`, with {place} and {value} filled in, if a concrete entry is bad."""
+    if not is_traced(bad) and bad.any():
+        index = first_index(bad)
+        raise ValueError(message.format(place=place(index, axes), value=f"{values[index]:.7g}"))
+
+
+def is_distribution(rows: jax.Array) -> jax.Array:
+    """Whether every row is a probability distribution; for values that could not be checked."""
+    return jnp.all(rows >= 0) & jnp.all(abs(rows.sum(-1) - 1) <= 2 * ROW_TOLERANCE)
+
+
+def check_distribution(rows: AnyArray, name: str, axes: tuple[str, ...]) -> None:
+    """Each row along the last axis must be a probability distribution."""
+    if is_traced(rows):
+        return
+    at = " at {place}" if axes else ""
+    refuse(~(rows >= 0), rows, f"{name}{at} include {{value}}; each must lie in [0, 1].", axes)
+    total = rows.sum(-1, dtype=np.float64)
+    bad = ~(abs(total - 1) <= ROW_TOLERANCE)
+    refuse(bad, total, f"{name}{at} sum to {{value}}, not 1; normalise them.", axes)
+
+
+def check_indices(indices: AnyArray, name: str, low: int, high: int, axes: tuple[str, ...]) -> None:
+    """Entries must be whole numbers from `low` to `high`, inclusive."""
+    if not jnp.issubdtype(indices.dtype, jnp.integer):
+        raise ValueError(f"Each {name} must be an integer; got {indices.dtype}.")
+    message = f"The {name} at {{place}} is {{value}}, out of range; it must be {low} to {high}."
+    refuse((indices < low) | (indices > high), indices, message, axes)
+
+
+def check_matrix_shape(shape: tuple[int, ...], layout: str) -> None:
+    """P must have the shape that its layout promises."""
+    if layout not in ("SAS", "ASS"):
+        raise ValueError(f"layout must be 'SAS' or 'ASS'; got {layout!r}.")
+    if len(shape) != 3 or 0 in shape:
+        raise ValueError(f"P must have three non-empty axes ({layout}); got shape {shape}.")
+    if shape[layout.index("S")] != shape[2]:
+        other = "ASS" if layout == "SAS" else "SAS"
+        fits = shape[other.index("S")] == shape[2]
+        raise ValueError(
+            f"P has shape {shape}, but layout={layout!r} needs its two state axes to be equal."
+            + (f" The state and action axes look swapped: pass layout={other!r}." if fits else "")
+        )
+
+
+def per_action(values: AnyArray, name: str, shape: tuple[int, int]) -> AnyArray:
+    """Spread one number, or one per state, over [S, A]."""
+    if values.shape not in ((), shape[:1], shape):
+        swapped = values.shape == shape[::-1]
+        raise ValueError(
+            f"{name} has shape {values.shape}; it must be [states, actions] = {shape}, "
+            "[states] or one number." + (" The axes look swapped: transpose it." if swapped else "")
+        )
+    return namespace(values).broadcast_to(values[:, None] if values.ndim == 1 else values, shape)
+
+
+def check_payoffs(rewards: AnyArray, costs: AnyArray) -> None:
+    """Rewards must be finite, and costs positive."""
+    refuse(
+        ~(abs(rewards) < np.inf),
+        rewards,
+        "The reward at {place} is {value}; rewards must be finite. "
+        "To make an action unavailable, give it a cost of inf.",
+    )
+    refuse(~(costs > 0), costs, "The cost at {place} is {value}; costs must be positive, or inf.")
+
+
+def check_range(rewards: AnyArray, costs: AnyArray, dtype: np.dtype) -> None:
+    """Storing in `dtype` must not turn a cost into 0, or a finite number into inf."""
+    info = np.finfo(dtype)
+    message = f"at {{place}} is {{value}}, beyond the range of {dtype}; rescale, or use float64."
+    refuse(abs(rewards) > info.max, rewards, f"The reward {message}")
+    beyond = (costs < info.tiny) | ((costs > info.max) & (costs < np.inf))
+    refuse(beyond, costs, f"The cost {message}")
+
+
+def check_shape(array: Any, name: str, shape: tuple[int, ...]) -> None:
+    """An optional array must have the given shape."""
+    if array is not None and np.shape(array) != shape:
+        raise ValueError(f"{name} must have shape {shape}; got {np.shape(array)}.")

@@ -1,0 +1,251 @@
+"""The `MDP` pytree."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from hodojax.core.arrays import as_array, as_host_array, float_dtype, to_device
+from hodojax.core.memory import require_memory
+from hodojax.model import checks
+from hodojax.model.packing import Width, pack
+from hodojax.model.rows import sum_rows
+
+_ARRAYS = ("successors", "probabilities", "rewards", "costs", "positions", "initial")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class MDP:
+    """A finite Markov decision process. Build one with `from_dense` or `from_successors`.
+
+    Attributes:
+        successors: [S, A, K] next states, or None in the matrix layout.
+        probabilities: [S, A, K] beside `successors`, or the matrix P[s, a, s'].
+        rewards: [S, A], for discounted problems.
+        costs: [S, A], positive, for hitting costs. `inf` marks an action as unavailable.
+        positions: [S, 2] (row, column) of each state for pictures, or None.
+        initial: [S] start distribution, or None.
+        state_names: a name for each state, or None.
+    """
+
+    successors: jax.Array | None
+    probabilities: jax.Array
+    rewards: jax.Array
+    costs: jax.Array
+    positions: jax.Array | None = None
+    initial: jax.Array | None = None
+    state_names: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in _checked(self).items():
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def from_dense(
+        cls,
+        P: Any,
+        rewards: Any = None,
+        *,
+        costs: Any = None,
+        layout: Literal["SAS", "ASS"] = "SAS",
+        width: Width = "auto",
+        positions: Any = None,
+        initial: Any = None,
+        state_names: Sequence[str] | None = None,
+    ) -> MDP:
+        """A model from its transition matrix.
+
+        Args:
+            P: P[s, a, s'], or P[a, s, s'] with `layout="ASS"` as in pymdptoolbox.
+            rewards: [S, A] in either layout, [S] or one number; default 0. Rewards shaped like P
+                depend on the next state and are averaged over it.
+            costs: [S, A], [S] or one number; default 1.
+            width: "auto" packs a concrete matrix with narrow rows into a successor table, an
+                integer fixes the table's width so that models stack, and None keeps the matrix.
+        """
+        matrix = as_host_array(P, "P")
+        checks.check_matrix_shape(matrix.shape, layout)
+        if rewards is not None and (given := as_host_array(rewards, "rewards")).ndim == 3:
+            checks.check_shape(given, "rewards that depend on the next state", matrix.shape)
+            rewards = (matrix * given).sum(-1)
+            rewards = rewards.T if layout == "ASS" else rewards
+        if layout == "ASS":
+            matrix = matrix.swapaxes(0, 1)
+        names: Any = state_names
+        return cls(*pack(matrix, width), rewards, costs, positions, initial, names)
+
+    @classmethod
+    def from_successors(
+        cls,
+        successors: Any,
+        probabilities: Any,
+        rewards: Any = None,
+        *,
+        costs: Any = None,
+        positions: Any = None,
+        initial: Any = None,
+        state_names: Sequence[str] | None = None,
+    ) -> MDP:
+        """A model from a successor table: two arrays [S, A, K].
+
+        Pad short rows with probability 0 on any state. Repeated successors add up.
+        """
+        names: Any = state_names
+        table = as_array(successors, "successors")
+        return cls(table, probabilities, rewards, costs, positions, initial, names)
+
+    @property
+    def num_states(self) -> int:
+        return self.probabilities.shape[-3]
+
+    @property
+    def num_actions(self) -> int:
+        return self.probabilities.shape[-2]
+
+    @property
+    def width(self) -> int | None:
+        """The width of the successor table, or None in the matrix layout."""
+        return None if self.successors is None else self.successors.shape[-1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The precision in which this model is solved."""
+        return self.probabilities.dtype
+
+    def replace(self, **changes: Any) -> MDP:
+        """A checked copy with some attributes changed."""
+        return dataclasses.replace(self, **changes)
+
+    def astype(self, dtype: DTypeLike) -> MDP:
+        """A copy in float32, or in float64 where JAX has it enabled."""
+        if np.dtype(dtype) not in (np.float32, jax.dtypes.canonicalize_dtype(np.float64)):
+            raise ValueError(f"dtype must be float32, or float64 with jax_enable_x64; got {dtype}.")
+        floats = ("probabilities", "rewards", "costs")
+        return self.replace(**{name: getattr(self, name).astype(dtype) for name in floats})
+
+    def to_dense(self) -> jax.Array:
+        """The matrix P[s, a, s']."""
+        if self.successors is None:
+            return self.probabilities
+        shape = self.num_states, self.num_actions, self.num_states
+        size = np.prod(shape, dtype=float) * self.dtype.itemsize
+        require_memory(size, f"A matrix of shape {shape}", "Use the successor table instead.")
+        state, action, _ = np.indices((*shape[:2], 1), sparse=True)
+        empty = jnp.zeros(shape, self.dtype)
+        return empty.at[state, action, self.successors].add(self.probabilities)
+
+    def expect(self, values: Any) -> jax.Array:
+        """The expected value at the next state: [..., S] to [..., S, A].
+
+        Rows are normalised. An infinite value counts only where it has positive probability.
+        """
+        values = as_array(values, "values")
+        if values.shape[-1:] != (self.num_states,):
+            raise ValueError(f"values must end in {self.num_states} states; got {values.shape}.")
+        return _expect(self, jnp.asarray(values, jnp.promote_types(values.dtype, self.dtype)))
+
+    def __repr__(self) -> str:
+        if np.ndim(self.probabilities) < 3:  # JAX may fill a pytree with placeholders.
+            return "MDP(...)"
+        layout = "matrix" if self.width is None else f"table of width {self.width}"
+        return f"MDP({self.num_states} states, {self.num_actions} actions, {layout}, {self.dtype})"
+
+
+def dynamics(mdp: MDP) -> MDP:
+    """The model without its labels, so that they cause no recompilation."""
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"Expected an MDP, got {type(mdp).__name__}; see MDP.from_dense.")
+    if mdp.probabilities.ndim != 3:
+        raise ValueError("This MDP is a stack of models; map over it with jax.vmap.")
+    return _unflatten(None, (mdp.successors, mdp.probabilities, mdp.rewards, mdp.costs, None, None))
+
+
+def is_valid(mdp: MDP) -> jax.Array:
+    """The constructor's checks as a flag, for models that were built from traced values."""
+    valid = checks.is_distribution(mdp.probabilities)
+    valid &= jnp.all(mdp.costs > 0) & jnp.all(jnp.isfinite(mdp.rewards))
+    if mdp.successors is not None:
+        valid &= jnp.all((mdp.successors >= 0) & (mdp.successors < mdp.num_states))
+    return valid
+
+
+@jax.jit
+def _expect(mdp: MDP, values: jax.Array) -> jax.Array:
+    rows = mdp.probabilities / mdp.probabilities.sum(-1, keepdims=True)
+    if mdp.successors is not None:
+
+        def term(p: jax.Array, successor: jax.Array) -> jax.Array:
+            value = values[..., successor]
+            return p * jnp.where((p == 0) & ~jnp.isfinite(value), 0, value)
+
+        return sum_rows(rows, mdp.successors, term)
+
+    def mean(of: jax.Array) -> jax.Array:
+        return jnp.einsum("sat,...t->...sa", rows, of.astype(rows.dtype), precision="highest")
+
+    result = mean(jnp.where(jnp.isinf(values), 0, values))
+    for infinity in (jnp.inf, -jnp.inf):
+        result += jnp.where(mean(values == infinity) > 0, infinity, 0)
+    return result
+
+
+def _checked(mdp: MDP) -> dict[str, Any]:
+    """The attributes of a new model, checked, with defaults filled in and on the device."""
+    given = [(name, getattr(mdp, name)) for name in _ARRAYS]
+    successors, probabilities, rewards, costs, positions, initial = (
+        None if value is None else as_host_array(value, name) for name, value in given
+    )
+    shape = np.shape(probabilities)
+    if successors is None:
+        checks.check_matrix_shape(shape, "SAS")
+    elif len(shape) != 3 or 0 in shape or successors.shape != shape:
+        raise ValueError(
+            "successors and probabilities must both have shape [states, actions, width]; "
+            f"got {successors.shape} and {shape}."
+        )
+    else:
+        checks.check_indices(successors, "successor", 0, shape[0] - 1, ("state", "action"))
+    checks.check_distribution(probabilities, "The probabilities", ("state", "action"))
+
+    dtype = float_dtype(probabilities, rewards, costs)
+    rewards = np.zeros(()) if rewards is None else rewards
+    costs = np.ones(()) if costs is None else costs
+    rewards = checks.per_action(rewards, "rewards", (shape[0], shape[1]))
+    costs = checks.per_action(costs, "costs", (shape[0], shape[1]))
+    checks.check_payoffs(rewards, costs)
+    checks.check_range(rewards, costs, dtype)
+
+    checks.check_shape(positions, "positions", (shape[0], 2))
+    checks.check_shape(initial, "initial", shape[:1])
+    if initial is not None:
+        checks.check_distribution(initial, "The initial probabilities", ())
+    names = None if mdp.state_names is None else tuple(str(name) for name in mdp.state_names)
+    checks.check_shape(names, "state_names", shape[:1])
+
+    on_grid = positions is not None and jnp.issubdtype(positions.dtype, jnp.integer)
+    arrays = successors, probabilities, rewards, costs, positions, initial
+    dtypes = np.int32, dtype, dtype, dtype, np.int32 if on_grid else dtype, dtype
+    return {"state_names": names} | {
+        name: None if array is None else to_device(array, kind)
+        for name, array, kind in zip(_ARRAYS, arrays, dtypes, strict=True)
+    }
+
+
+def _flatten(mdp: MDP) -> tuple[list[tuple[Any, Any]], tuple[str, ...] | None]:
+    return [(jax.tree_util.GetAttrKey(n), getattr(mdp, n)) for n in _ARRAYS], mdp.state_names
+
+
+def _unflatten(state_names: tuple[str, ...] | None, arrays: Iterable[Any]) -> MDP:
+    # JAX rebuilds pytrees from gradients, stacks and placeholders, so this path checks nothing.
+    mdp = object.__new__(MDP)
+    vars(mdp).update(zip(_ARRAYS, arrays, strict=True), state_names=state_names)
+    return mdp
+
+
+jax.tree_util.register_pytree_with_keys(MDP, _flatten, _unflatten)

@@ -1,0 +1,161 @@
+"""Solving one block of lanes: quick sweeps first, and more care only where the proof needs it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hodojax.core.arrays import as_host_array, epsilon, to_device
+from hodojax.core.failure import (
+    LOOSEST_DEFAULT,
+    USE_FLOAT64,
+    ConvergenceError,
+    check_count,
+    check_scalar,
+    failed,
+)
+from hodojax.core.loops import iterate, when
+from hodojax.planning.bellman import Bellman
+from hodojax.planning.certificate import Criterion, Estimate, certify
+from hodojax.planning.refinement import iterate_policies, refine, sweep_step
+from hodojax.planning.sweeps import Colouring, luckiest_costs, sweep, sweep_by_colour
+
+MAX_DIRECT_STATES = 4096
+"""Policy iteration factorises an S × S matrix per goal, so larger models have sweeps alone."""
+
+_POLICY_STEPS = 100
+
+
+class Accuracy(NamedTuple):
+    """The caller's wishes, as arrays so that changing them compiles nothing. 0 means default."""
+
+    tol: jax.Array
+    max_iterations: jax.Array
+
+    @classmethod
+    def of(cls, tol: Any, max_iterations: int | None, dtype: np.dtype) -> "Accuracy":
+        if tol is not None:
+            check_scalar(tol, "tol", 0, np.inf, "()")
+        if max_iterations is not None:
+            check_count(max_iterations, "max_iterations")
+        tiny = np.finfo(dtype).tiny  # Too small a tolerance must fail, not round to the default.
+        return cls(
+            to_device(0 if tol is None else as_host_array(tol, "tol").clip(tiny), dtype),
+            to_device(min(max_iterations or 0, 2**30), np.int32),
+        )
+
+    def tolerance(self, default: Any) -> jax.Array:
+        return jnp.where(self.tol == 0, default, self.tol)
+
+    def accepts(self, bound: jax.Array, scale: Any = 1.0) -> jax.Array:
+        return (bound <= self.tolerance(LOOSEST_DEFAULT * scale)) & (bound < jnp.inf)
+
+
+def solve(
+    table: Bellman,
+    criterion: Criterion,
+    accuracy: Accuracy,
+    goal: jax.Array,
+    finite: jax.Array,
+    depth: jax.Array,
+    colouring: Colouring | None = None,
+) -> Estimate:
+    """Values that are 0 on `goal` and inf off `finite`, both [S, lanes], with their proof.
+
+    `depth` is about the most moves that any state needs to reach its goal.
+    """
+    num_states, lanes = goal.shape
+    dtype = table.cost.dtype
+    eps = epsilon(dtype)
+    active = finite & ~goal
+    unit = jnp.where(jnp.isfinite(table.cost), table.cost if criterion.relative else table.exit, jnp.inf).min()
+    budget = _sweep_budget(table, lanes, accuracy)
+
+    def scale(values: jax.Array) -> Any:
+        return 1.0 if criterion.relative else abs(values).max()
+
+    def threshold(values: jax.Array) -> jax.Array:
+        return unit * accuracy.tolerance(2 * eps * scale(values)) / 2
+
+    def aim(estimate: Estimate) -> jax.Array:
+        return accuracy.tolerance(1000 * eps * scale(estimate.values))
+
+    def proven(estimate: Estimate) -> jax.Array:
+        return jnp.all(estimate.bound <= aim(estimate))
+
+    def sweep_round(state: tuple[Estimate, jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
+        estimate, _, first = state
+        values = estimate.values
+        limit = budget
+        if criterion.relative:
+            limit = jnp.where(first, jnp.minimum(budget, 256 + 16 * depth), budget)
+            lift = ~first & jnp.all(table.exit == 0)
+            values = when(lift, lambda v: jnp.maximum(v, luckiest_costs(table, goal)), values)
+        values, settled = _sweep(table, colouring, values, goal, threshold, limit)
+        estimate = certify(table, criterion, values, active)
+        return (estimate, settled, jnp.asarray(False)), settled | proven(estimate)
+
+    start = Estimate(
+        jnp.where(finite, 0, jnp.inf).astype(dtype),
+        jnp.zeros(goal.shape, jnp.int32),
+        jnp.full(lanes, jnp.inf, dtype),
+    )
+    state = start, jnp.asarray(False), jnp.asarray(True)
+    estimate, settled, _ = iterate(sweep_round, state, 2 if criterion.relative else 1)[0]
+
+    def take_care(estimate: Estimate) -> Estimate:
+        if num_states > 64:  # Below this, policy iteration is as cheap.
+            limit = jnp.where(settled, budget // 8 + 1, 0)
+            estimate = refine(table, criterion, estimate, active, sweep_step, aim(estimate), limit)
+        if num_states <= MAX_DIRECT_STATES:
+            cap = accuracy.max_iterations
+            limit = jnp.where(cap > 0, cap, _POLICY_STEPS)
+            estimate = iterate_policies(table, criterion, estimate, active, aim(estimate), limit)
+        return estimate
+
+    return when(~proven(estimate), take_care, estimate)
+
+
+def require_convergence(
+    converged: jax.Array, bound: jax.Array, accuracy: Accuracy, num_states: int, what: str
+) -> None:
+    """Raise if a concrete result missed its tolerance."""
+    if not failed(converged):
+        return
+    wanted = f"tol={float(accuracy.tol):g}" if accuracy.tol else f"{LOOSEST_DEFAULT:g} of the scale"
+    remedies = [USE_FLOAT64] if bound.dtype == np.float32 else []
+    if accuracy.max_iterations or num_states > MAX_DIRECT_STATES:
+        remedies.append("raise max_iterations")
+    remedies += ["loosen tol", "pass throw=False for the best estimate"]
+    raise ConvergenceError(
+        f"Could not prove {what} to {wanted} in {bound.dtype}; the best bound was "
+        f"{float(bound):.3g}. Remedies: {'; '.join(remedies)}."
+    )
+
+
+def _sweep(
+    table: Bellman,
+    colouring: Colouring | None,
+    values: jax.Array,
+    goal: jax.Array,
+    threshold: Any,
+    limit: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    if colouring is None:
+        return sweep(table, values, goal, threshold, limit)
+    return jax.lax.cond(
+        colouring.exists,
+        lambda: sweep_by_colour(colouring, values, goal, threshold, limit * colouring.exists),
+        lambda: sweep(table, values, goal, threshold, limit * ~colouring.exists),
+    )
+
+
+def _sweep_budget(table: Bellman, lanes: int, accuracy: Accuracy) -> jax.Array:
+    """Sweep for about as long as policy iteration would take, which at worst doubles the time."""
+    num_states = len(table.cost)
+    budget = max(100_000, 8 * num_states)
+    if num_states <= MAX_DIRECT_STATES:
+        factorising = num_states**2 * (num_states + 200)
+        budget = 64 + factorising * min(lanes, 32) // (32 * table.weights.size)
+    return jnp.where(accuracy.max_iterations > 0, accuracy.max_iterations, budget)
