@@ -1,5 +1,19 @@
-__version__ = "0.1.0"
+"""Certified distances between the states of a decision process, and their geometry."""
+
+from hodojax.core.failure import ConvergenceError
+from hodojax.geometry.distances import (
+    Asymmetry,
+    TriangleViolations,
+    asymmetry,
+    largest_component,
+    triangle_violations,
+)
+from hodojax.geometry.embedding import Embedding, embed
+from hodojax.geometry.spectrum import Spectrum, schoenberg
 from hodojax.model import envs
 from hodojax.model.mdp import MDP
-from hodojax.planning.hitting import hitting_costs
-from hodojax.planning.discounted import value_iteration
+from hodojax.planning.discounted import Values, value_iteration
+from hodojax.planning.evaluation import PolicyCosts, PolicyValues, policy_costs, policy_values
+from hodojax.planning.hitting import HittingCosts, goal_q_values, hitting_costs
+
+__version__ = "0.1.0"

@@ -6,6 +6,7 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
 T = TypeVar("T")
@@ -26,10 +27,39 @@ def iterate(
     return lax.while_loop(lambda carry: ~carry[1] & (carry[2] < limit), body, start)
 
 
-def when(needed: ArrayLike, work: Callable[[T], T], state: T) -> T:
+def when(needed: jax.Array, work: Callable[[T], T], state: T) -> T:
     """`work(state)` if needed, otherwise `state`.
 
-    Under `vmap`, `lax.cond` always runs both branches. A loop of at most one step skips the work
-    unless some member of the batch needs it.
+    Under `vmap`, a plain `lax.cond` always runs both branches. This skips the work unless some
+    member of the batch needs it.
     """
-    return iterate(lambda s: (work(s), jnp.asarray(True)), state, jnp.int32(needed))[0]
+
+    def run(old: T) -> T:
+        return jax.tree.map(lambda new, kept: jnp.where(needed, new, kept), work(old), old)
+
+    return lax.cond(_any_in_batch(needed), run, lambda old: old, state)
+
+
+def apart(work: Callable[[], T]) -> T:
+    """`work()`, compiled so that it shares nothing with the code around it.
+
+    XLA's CPU compiler fuses across `optimization_barrier`. A backup that is fused into a transpose,
+    or shares its gathers with another, is not vectorised and runs 30 times slower. No fusion
+    crosses a conditional, so this is one that is always taken.
+    """
+    work = jax.jit(work)  # Traced once, for both the shapes and the branch.
+
+    def never() -> T:
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(work))
+
+    return lax.cond(lax.optimization_barrier(jnp.asarray(True)), work, never)
+
+
+@custom_vmap
+def _any_in_batch(flag: jax.Array) -> jax.Array:
+    return flag
+
+
+@_any_in_batch.def_vmap
+def _(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return _any_in_batch(flags.any()), False

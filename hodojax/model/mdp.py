@@ -163,7 +163,14 @@ def dynamics(mdp: MDP) -> MDP:
         raise TypeError(f"Expected an MDP, got {type(mdp).__name__}; see MDP.from_dense.")
     if mdp.probabilities.ndim != 3:
         raise ValueError("This MDP is a stack of models; map over it with jax.vmap.")
-    return _unflatten(None, (mdp.successors, mdp.probabilities, mdp.rewards, mdp.costs, None, None))
+    return unchecked(mdp.successors, mdp.probabilities, mdp.rewards, mdp.costs)
+
+
+def unchecked(
+    successors: jax.Array | None, probabilities: jax.Array, rewards: jax.Array, costs: jax.Array
+) -> MDP:
+    """A model from device arrays that already have the right shapes and dtypes."""
+    return _unflatten(None, (successors, probabilities, rewards, costs, None, None))
 
 
 def is_valid(mdp: MDP) -> jax.Array:

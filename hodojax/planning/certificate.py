@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 
 from hodojax.core.arrays import epsilon
+from hodojax.core.loops import apart
 from hodojax.model.rows import roundings, sum_rows, take
 from hodojax.planning.bellman import Bellman, fold_actions
 
@@ -60,7 +61,9 @@ def gaps(
             fine = take(low, successor) - low
             difference, size = difference + fine, size + abs(fine)
         weight = weight[:, None]
-        return jnp.where(weight > 0, weight * difference, 0), jnp.where(weight > 0, weight * size, 0)
+        if table.successors is None:  # A table's empty entries are safe; see `bellman`.
+            difference, size = jnp.where(weight > 0, difference, 0), jnp.where(weight > 0, size, 0)
+        return weight * difference, weight * size
 
     def action(rows: Bellman, index: jax.Array) -> Gaps:
         flow, size = sum_rows(rows.weights, rows.successors, entry)
@@ -105,6 +108,10 @@ class Estimate(NamedTuple):
 
 def certify(table: Bellman, criterion: Criterion, values: jax.Array, active: jax.Array) -> Estimate:
     """The greedy policy of `values` and their bound. Only active states have unknown values."""
-    found = gaps(table, criterion, values)
-    theta = worst(jnp.maximum(found.above, found.below), active)
-    return Estimate(values, jnp.where(active, found.policy, -1), as_bound(theta, criterion))
+
+    def theta() -> jax.Array:
+        found = gaps(table, criterion, values)
+        return worst(jnp.maximum(found.above, found.below), active)
+
+    policy = apart(lambda: jnp.where(active, gaps(table, criterion, values).policy, -1))
+    return Estimate(values, policy, as_bound(apart(theta), criterion))

@@ -11,7 +11,7 @@ from jax import lax
 
 from hodojax.core.arrays import as_array, as_host_array, is_traced, to_device
 from hodojax.core.failure import spoil_unless
-from hodojax.core.loops import iterate
+from hodojax.core.loops import apart, iterate
 from hodojax.core.memory import on_cpu, require_memory
 from hodojax.model.checks import check_indices, refuse
 from hodojax.model.mdp import MDP, dynamics, is_valid
@@ -64,7 +64,14 @@ def hitting_costs(
     goals = checked_goals(mdp, goals)
     discount = Discount.of(gamma, mdp.dtype, allow_one=True)
     accuracy = Accuracy.of(tol, max_iterations, mdp.dtype)
-    result = solve_goals(mdp, goals, discount, accuracy, throw=throw)
+    problem = mdp, goals, discount, accuracy
+    if _is_large(mdp, goals) and not is_traced(problem):
+        # The careful path is most of the compile time and few models need it, so try without.
+        result = solve_goals(*problem, throw=True, careful=False)
+        if result.converged:
+            return result
+        del result
+    result = solve_goals(*problem, throw=throw)
     if throw:
         require_convergence(
             result.converged, result.error_bound, accuracy, mdp.num_states, "the hitting costs"
@@ -109,7 +116,7 @@ def checked_goals(mdp: MDP, goals: Any) -> jax.Array:
     return to_device(goals, bool if is_mask else np.int32)
 
 
-@partial(jax.jit, static_argnames=("throw", "roundings"))
+@partial(jax.jit, static_argnames=("throw", "careful", "roundings"))
 def solve_goals(
     mdp: MDP,
     goals: jax.Array,
@@ -117,6 +124,7 @@ def solve_goals(
     accuracy: Accuracy,
     *,
     throw: bool,
+    careful: bool = True,
     roundings: int = 0,
 ) -> HittingCosts:
     """`hitting_costs` for checked arguments."""
@@ -136,29 +144,44 @@ def solve_goals(
         goals = goals[(starts[:, None] + np.arange(lanes)).ravel()]
     goal_words = pack_goals(goals, mdp.num_states)
     finite_words, depth = sure_to_arrive(table, goal_words)
-    colouring = colour(table) if is_narrow(table) and mdp.num_states * num_goals >= 2**16 else None
+    colouring = colour(table) if is_narrow(table) and _is_large(mdp, goals) else None
+
+    def passes(bound: jax.Array) -> jax.Array:
+        return accuracy.accepts(bound) if careful else bound <= accuracy.aim()
 
     def solve_block(state: tuple[Any, ...]) -> tuple[tuple[Any, ...], jax.Array]:
         cost, policy, bound, block = state
         words = -(-lanes // WORD)
-        goal, finite = (
-            unpack(lax.dynamic_slice_in_dim(packed, block * words, words, 1), lanes)
-            for packed in (goal_words, finite_words)
-        )
-        found = solve(table, criterion, accuracy, goal, finite, depth, colouring)
+        packed = [
+            lax.dynamic_slice_in_dim(every, block * words, words, 1)
+            for every in (goal_words, finite_words)
+        ]
+        goal, finite = apart(lambda: [unpack(some, lanes) for some in packed])
+        found = solve(table, criterion, accuracy, goal, finite, depth, colouring, careful)
+        values, actions = apart(lambda: (found.values.T, found.policy.T))
         start = jnp.minimum(block * lanes, num_goals - lanes)
-        cost = lax.dynamic_update_slice_in_dim(cost, found.values.T, start, 0)
-        policy = lax.dynamic_update_slice_in_dim(policy, found.policy.T, start, 0)
+        cost = lax.dynamic_update_slice_in_dim(cost, values, start, 0)
+        policy = lax.dynamic_update_slice_in_dim(policy, actions, start, 0)
         bound = jnp.maximum(bound, found.bound.max())
-        return (cost, policy, bound, block + 1), throw & ~accuracy.accepts(bound)
+        return (cost, policy, bound, block + 1), throw & ~passes(bound)
 
     shape = num_goals, mdp.num_states
-    empty = jnp.zeros(shape, mdp.dtype), jnp.zeros(shape, jnp.int32), jnp.zeros((), mdp.dtype)
+    empty = (
+        jnp.full(shape, jnp.nan, mdp.dtype),
+        jnp.full(shape, -1, jnp.int32),
+        jnp.zeros((), mdp.dtype),
+    )
     state = iterate(solve_block, (*empty, jnp.int32(0)), jnp.where(valid, len(starts), 0))[0]
     cost, policy, bound, _ = state
     bound = jnp.where(valid, bound, jnp.inf)
-    converged = accuracy.accepts(bound)
-    return HittingCosts(*spoil_unless(converged if throw else valid, (cost, policy)), bound, converged)
+    converged = passes(bound)
+    if throw and careful:
+        cost, policy = spoil_unless(converged, (cost, policy))
+    return HittingCosts(cost, policy, bound, converged)
+
+
+def _is_large(mdp: MDP, goals: jax.Array) -> bool:
+    return mdp.num_states * len(goals) >= 2**16
 
 
 def _lanes(rows: int, num_goals: int) -> int:

@@ -69,7 +69,9 @@ def refine(
     def step(state: _State) -> tuple[_State, jax.Array]:
         high, low, best = state
         found = gaps(table, criterion, high, low, jnp.asarray(margin))
-        theta = jnp.maximum(*jnp.split(worst(jnp.where(margin > 0, found.above, found.below), twice), 2))
+        theta = jnp.maximum(
+            *jnp.split(worst(jnp.where(margin > 0, found.above, found.below), twice), 2)
+        )
         (upper, lower), (upper_low, lower_low) = jnp.split(high, 2, 1), jnp.split(low, 2, 1)
         half = ((upper - lower) + (upper_low - lower_low)) / 2
         values = jnp.where(active, lower + (lower_low + half), lower)

@@ -48,6 +48,10 @@ class Accuracy(NamedTuple):
     def tolerance(self, default: Any) -> jax.Array:
         return jnp.where(self.tol == 0, default, self.tol)
 
+    def aim(self, scale: Any = 1.0) -> jax.Array:
+        """The bound beyond which the careful path is worth its time."""
+        return self.tolerance(1000 * epsilon(self.tol.dtype) * scale)
+
     def accepts(self, bound: jax.Array, scale: Any = 1.0) -> jax.Array:
         return (bound <= self.tolerance(LOOSEST_DEFAULT * scale)) & (bound < jnp.inf)
 
@@ -60,16 +64,20 @@ def solve(
     finite: jax.Array,
     depth: jax.Array,
     colouring: Colouring | None = None,
+    careful: bool = True,
 ) -> Estimate:
     """Values that are 0 on `goal` and inf off `finite`, both [S, lanes], with their proof.
 
-    `depth` is about the most moves that any state needs to reach its goal.
+    `depth` is about the most moves that any state needs to reach its goal. Unless `careful`, stop
+    after the first round of sweeps.
     """
     num_states, lanes = goal.shape
     dtype = table.cost.dtype
     eps = epsilon(dtype)
     active = finite & ~goal
-    unit = jnp.where(jnp.isfinite(table.cost), table.cost if criterion.relative else table.exit, jnp.inf).min()
+    unit = jnp.where(
+        jnp.isfinite(table.cost), table.cost if criterion.relative else table.exit, jnp.inf
+    ).min()
     budget = _sweep_budget(table, lanes, accuracy)
 
     def scale(values: jax.Array) -> Any:
@@ -79,30 +87,34 @@ def solve(
         return unit * accuracy.tolerance(2 * eps * scale(values)) / 2
 
     def aim(estimate: Estimate) -> jax.Array:
-        return accuracy.tolerance(1000 * eps * scale(estimate.values))
+        return accuracy.aim(scale(estimate.values))
 
     def proven(estimate: Estimate) -> jax.Array:
         return jnp.all(estimate.bound <= aim(estimate))
 
-    def sweep_round(state: tuple[Estimate, jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
-        estimate, _, first = state
-        values = estimate.values
-        limit = budget
-        if criterion.relative:
-            limit = jnp.where(first, jnp.minimum(budget, 256 + 16 * depth), budget)
-            lift = ~first & jnp.all(table.exit == 0)
-            values = when(lift, lambda v: jnp.maximum(v, luckiest_costs(table, goal)), values)
+    def sweep_round(values: jax.Array, limit: jax.Array) -> tuple[Estimate, jax.Array]:
         values, settled = _sweep(table, colouring, values, goal, threshold, limit)
-        estimate = certify(table, criterion, values, active)
-        return (estimate, settled, jnp.asarray(False)), settled | proven(estimate)
+        return certify(table, criterion, values, active), settled
 
-    start = Estimate(
-        jnp.where(finite, 0, jnp.inf).astype(dtype),
-        jnp.zeros(goal.shape, jnp.int32),
-        jnp.full(lanes, jnp.inf, dtype),
-    )
-    state = start, jnp.asarray(False), jnp.asarray(True)
-    estimate, settled, _ = iterate(sweep_round, state, 2 if criterion.relative else 1)[0]
+    start = jnp.where(finite, 0, jnp.inf).astype(dtype)
+    usual = jnp.minimum(budget, 256 + 16 * depth) if criterion.relative else budget
+    if not careful:
+        return sweep_round(start, usual)[0]
+
+    def lift(values: jax.Array) -> jax.Array:
+        return jnp.maximum(values, luckiest_costs(table, goal))
+
+    def next_round(state: tuple[Estimate, jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
+        estimate, _, again = state
+        values = estimate.values
+        if criterion.relative:
+            values = when(again & jnp.all(table.exit == 0), lift, values)
+        estimate, settled = sweep_round(values, jnp.where(again, budget, usual))
+        return (estimate, settled, jnp.asarray(True)), settled | proven(estimate)
+
+    unproven = Estimate(start, jnp.zeros(goal.shape, jnp.int32), jnp.full(lanes, jnp.inf, dtype))
+    state = unproven, jnp.asarray(False), jnp.asarray(False)
+    estimate, settled, _ = iterate(next_round, state, 2 if criterion.relative else 1)[0]
 
     def take_care(estimate: Estimate) -> Estimate:
         if num_states > 64:  # Below this, policy iteration is as cheap.

@@ -48,7 +48,9 @@ def colour(table: Bellman) -> Colouring:
     exists = jnp.all(~moves | (take(side, successors) != side[:, None])) & (rank.max() < capacity)
     rank = jnp.minimum(rank, capacity - 1)
     slot = side * capacity + rank
-    members = jnp.zeros(2 * capacity, jnp.int32).at[slot].set(jnp.arange(num_states, dtype=jnp.int32))
+    members = (
+        jnp.zeros(2 * capacity, jnp.int32).at[slot].set(jnp.arange(num_states, dtype=jnp.int32))
+    )
     renumbered = table._replace(successors=take(rank, table.successors))
     halves = members[:capacity], members[capacity:]
     first, second = (jax.tree.map(lambda x, h=half: take(x, h), renumbered) for half in halves)
@@ -79,21 +81,26 @@ def sweep_by_colour(
 
 
 def _alternate(
-    tables: tuple[Bellman, Bellman], values: Pair, goals: Pair, threshold: Threshold, limit: jax.Array
+    tables: tuple[Bellman, Bellman],
+    values: Pair,
+    goals: Pair,
+    threshold: Threshold,
+    limit: jax.Array,
 ) -> tuple[Pair, jax.Array]:
     # Two buffers that each feed the other let XLA write in place. With one buffer it copies after
     # every backup, and updating slices of one buffer defeats its vectoriser.
     stride = 4 if len(values[0]) > 32 else 1  # Testing for change costs about one backup.
 
     def both(_: int, pair: Pair) -> Pair:
-        first = jnp.where(goals[0], 0, backup(tables[0], pair[1]))
-        return first, jnp.where(goals[1], 0, backup(tables[1], first))
+        first = jnp.where(goals[0], pair[0], backup(tables[0], pair[1]))
+        return first, jnp.where(goals[1], pair[1], backup(tables[1], first))
 
     def step(pair: Pair) -> tuple[Pair, jax.Array]:
         before = lax.fori_loop(0, stride - 1, both, pair) if stride > 1 else pair
         after = both(0, before)
         noise = epsilon(after[1].dtype) / 2 * abs(after[1])
-        return after, ~jnp.any(abs(after[1] - before[1]) > threshold(after[1]) + noise)
+        change = abs(after[1] - before[1])
+        return after, jnp.where(change > noise, change, 0).max() <= threshold(after[1])
 
     return iterate(step, values, -(-limit // (2 * stride)))[:2]
 

@@ -34,9 +34,7 @@ _FOUR_ROOMS = """
 """
 
 
-def gridworld(
-    text: str, *, slip: Any = 0.0, diagonal: bool = False, bump_reward: Any = 0.0
-) -> MDP:
+def gridworld(text: str, *, slip: Any = 0.0, diagonal: bool = False, bump_reward: Any = 0.0) -> MDP:
     """A grid drawn in text.
 
     `#` and `*` are walls, space and `.` are free, and `g` is a free cell that pays +1 on entry.

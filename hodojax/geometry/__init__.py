@@ -1,0 +1,1 @@
+"""The space, flat or curved, in which a matrix of distances lives."""

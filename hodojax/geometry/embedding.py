@@ -1,0 +1,148 @@
+"""Embedding distances in Euclidean, spherical or hyperbolic space."""
+
+import dataclasses
+import warnings
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+
+from hodojax.core.arrays import is_traced
+from hodojax.core.failure import USE_FLOAT64, ConvergenceError, check_count, failed, spoil_unless
+from hodojax.geometry.distances import Normalised, normalised
+from hodojax.geometry.fitting import fit_curved, fit_flat, stress_noise
+from hodojax.geometry.spaces import polar
+
+Geometry = Literal["euclidean", "spherical", "hyperbolic", "auto"]
+
+_FITS = {
+    "euclidean": fit_flat,
+    "spherical": partial(fit_curved, sign=1),
+    "hyperbolic": partial(fit_curved, sign=-1),
+}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Embedding:
+    """Points in a space of constant curvature.
+
+    Attributes:
+        points: [n, dim] geodesic normal coordinates about the centre.
+        curvature: K; positive on a sphere of radius 1/√K, negative in hyperbolic space.
+        distances: [n, n] geodesic distances between the points.
+        stress: ‖distances − given‖ / ‖given‖ in the Frobenius norm.
+        converged: false if the fit failed, or if no curvature within reach is the best.
+        stresses: the least stress of each geometry that was tried, by name.
+    """
+
+    points: jax.Array
+    curvature: jax.Array
+    distances: jax.Array
+    stress: jax.Array
+    converged: jax.Array
+    stresses: dict[str, jax.Array]
+
+    @property
+    def geometry(self) -> str:
+        """The name of the space, from the sign of a concrete curvature."""
+        return ("hyperbolic", "euclidean", "spherical")[int(jnp.sign(self.curvature)) + 1]
+
+    @property
+    def improvement(self) -> jax.Array:
+        """The share of the Euclidean stress that curvature removed, after `geometry="auto"`."""
+        if "euclidean" not in self.stresses:
+            raise AttributeError("improvement compares geometries; pass geometry='auto' to embed.")
+        flat = self.stresses["euclidean"]
+        return jnp.where(flat == 0, 0, 1 - self.stress / flat)
+
+    @property
+    def ambient(self) -> jax.Array:
+        """[n, dim + 1] coordinates on the sphere or hyperboloid of radius 1/√|K|.
+
+        The last axis passes through the centre. It is 0 in flat space.
+        """
+        angle, direction, kappa = self._polar()
+        spherical = self.curvature[..., None, None] > 0
+        sine = jnp.where(spherical, jnp.sin(angle), jnp.sinh(angle))
+        cosine = jnp.where(spherical, jnp.cos(angle), jnp.cosh(angle))
+        flat = jnp.concatenate([self.points, jnp.zeros_like(angle)], -1)
+        return jnp.where(kappa == 0, flat, jnp.concatenate([sine * direction, cosine], -1) / kappa)
+
+    @property
+    def poincare(self) -> jax.Array:
+        """[n, dim] conformal coordinates.
+
+        They are the unit Poincaré ball in hyperbolic space, the stereographic projection that puts
+        the equator at 1 on a sphere, and the points themselves in flat space.
+        """
+        angle, direction, kappa = self._polar()
+        spherical = self.curvature[..., None, None] > 0
+        radius = jnp.where(spherical, abs(jnp.tan(angle / 2)), jnp.tanh(angle / 2))
+        return jnp.where(kappa == 0, self.points, radius * direction)
+
+    def _polar(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+        radius, direction = polar(self.points)
+        kappa = jnp.sqrt(abs(self.curvature))[..., None, None]
+        return kappa * radius[..., None], direction, kappa
+
+
+def embed(
+    distances: Any,
+    dim: int = 2,
+    *,
+    geometry: Geometry = "euclidean",
+    symmetrize: bool = False,
+    throw: bool = True,
+) -> Embedding:
+    """Place points so that their distances match a matrix, by classical scaling.
+
+    Args:
+        geometry: "spherical" and "hyperbolic" fit the curvature, and end at 0 if flat space does
+            better. "auto" tries all three and keeps the one of least stress.
+        symmetrize: accept an asymmetric matrix, and use the mean of the two directions.
+        throw: if no finite curvature is the best, warn and return the steepest that was tried, with
+            `converged=False`; under a JAX transformation, return NaN. If false, always return the
+            best estimate quietly.
+    """
+    check_count(dim, "dim")
+    if geometry != "auto" and geometry not in _FITS:
+        raise ValueError(f"geometry must be one of {[*_FITS, 'auto']}; got {geometry!r}.")
+    result, solved = _embed(normalised(distances, symmetrize), int(dim), geometry)
+    if throw and is_traced(result):
+        return spoil_unless(result.converged, result)
+    if throw and failed(solved):
+        raise ConvergenceError(
+            f"The embedding did not converge. Try another dim; {USE_FLOAT64}; or pass throw=False "
+            "for the best estimate."
+        )
+    if throw and failed(result.converged):
+        warnings.warn(
+            f"No finite curvature was found: the stress is still falling at K = "
+            f"{float(result.curvature):.6g}, the limit of {result.points.dtype}. The result has "
+            "converged=False. A higher dim may fit.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+@partial(jax.jit, static_argnames=("dim", "geometry"))
+def _embed(distances: Normalised, dim: int, geometry: str) -> tuple[Embedding, jax.Array]:
+    unit, scale, valid = distances
+    fits = {name: fit(unit, dim) for name, fit in _FITS.items() if geometry in (name, "auto")}
+    best, *others = fits.values()
+    for other in others:
+        wins = (other.curvature != 0) & (other.stress < best.stress - stress_noise(unit.dtype))
+        best = jax.tree.map(partial(jnp.where, wins), other, best)
+    solved = jnp.stack([fit.solved for fit in fits.values()]).all()
+    result = Embedding(
+        best.points * scale,
+        best.curvature / scale / scale,
+        best.distances * scale,
+        best.stress,
+        solved & ~best.at_limit,
+        {name: fit.stress for name, fit in fits.items()},
+    )
+    return spoil_unless(valid, result), solved

@@ -1,0 +1,114 @@
+"""Points in a space of constant curvature K, and the distances between them.
+
+Points are geodesic normal coordinates about the centre: a direction times a distance. The curved
+formulas take the sign of K and κ = √|K| apart, and stay accurate as κ falls to 0.
+"""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from hodojax.core.arrays import epsilon
+from hodojax.geometry.eigen import leading_factor, matmul
+
+Sign = Literal[1, -1]
+
+
+def place(distances: jax.Array, dim: int, sign: Sign, size: jax.Array) -> tuple[jax.Array, ...]:
+    """Classical scaling at curvature K = sign × size. Returns the points and success.
+
+    With H = (1 − cos √K Δ)/K, the points' inner products in the ambient space are 1/K − H. Taking
+    out their part along the centre leaves those in the tangent plane, from which 1/K has cancelled
+    exactly. At K = 0 that is the double centring of classical scaling.
+    """
+    kappa = _kappa(size)
+    curvature = sign * kappa**2
+    chords = 2 * (_sin(sign, kappa * distances / 2) / kappa) ** 2
+    weights = _centre_weights(chords, curvature) if sign > 0 else jnp.ones_like(chords[0])
+    weights /= len(weights)
+    total, reach = weights.sum(), matmul(chords, weights)
+    spread = matmul(reach, weights)
+    norm = total**2 - curvature * spread
+    height = (total - curvature * reach) / jnp.sqrt(norm)  # cos √K r for each point.
+    tangent = (total * (reach[:, None] + reach) - spread) / norm - chords
+    tangent -= (curvature * reach / norm)[:, None] * reach
+
+    # Scaling rows and columns alike changes no exact fit. Dividing by the height keeps far
+    # hyperbolic points from drowning near ones, and the ripple splits repeated eigenvalues, whose
+    # vectors would otherwise jump about from one curvature to the next.
+    ripple = np.sin(np.arange(1, len(height) + 1) ** 2).astype(height.dtype)
+    scaling = 1 + epsilon(height.dtype) ** 0.4 * jnp.minimum(size, 1) * ripple
+    if sign < 0:
+        scaling /= jnp.maximum(height, 1)
+    factor, ok = leading_factor(tangent * scaling[:, None] * scaling, dim)
+    length, direction = polar(factor)
+    sine = kappa * length / scaling
+    angle = jnp.arctan2(sine, height) if sign > 0 else jnp.arcsinh(sine)
+    return direction * (angle / kappa)[:, None], ok
+
+
+def flat_distances(points: jax.Array) -> jax.Array:
+    """The Euclidean distances between all points."""
+    return root(_squares(points, -1))
+
+
+def curved_distances(points: jax.Array, sign: Sign, size: jax.Array) -> jax.Array:
+    """The geodesic distances between all points at curvature sign × size."""
+    kappa = _kappa(size)
+    radius, direction = polar(points)
+    angle = kappa * radius
+    if sign > 0:
+        # Unlike arccos, this is accurate for neighbours and for antipodes.
+        ambient = jnp.column_stack([jnp.cos(angle), jnp.sin(angle)[:, None] * direction])
+        near, far = (root(_squares(ambient, side)) for side in (-1, 1))
+        return 2 / kappa * jnp.arctan2(near, far)
+    # The law of cosines in half angles, where nothing cancels or is squared before it is scaled.
+    half = root(jnp.sinh(angle))
+    across = half[:, None] * half * flat_distances(direction) / 2
+    along = jnp.sinh((angle[:, None] - angle) / 2)
+    return 2 / kappa * jnp.arcsinh(jnp.hypot(along, across))
+
+
+def polar(points: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Lengths and unit directions. The origin points along the first axis."""
+    length = root(jnp.sum(points**2, -1, keepdims=True))
+    first = np.eye(1, points.shape[-1], dtype=points.dtype)[0]
+    return length[..., 0], jnp.where(length > 0, points / jnp.where(length > 0, length, 1), first)
+
+
+def root(square: jax.Array) -> jax.Array:
+    """The square root, with a gradient of 0 and not NaN at 0."""
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
+
+
+def _kappa(size: jax.Array) -> jax.Array:
+    return jnp.sqrt(jnp.maximum(size, epsilon(size.dtype) / 256))  # Flat to within rounding.
+
+
+def _sin(sign: Sign, angle: jax.Array) -> jax.Array:
+    return jnp.sin(angle) if sign > 0 else jnp.sinh(angle)
+
+
+def _squares(points: jax.Array, side: int) -> jax.Array:
+    """|x + side × y|² for all pairs, axis by axis: inner products would cancel for neighbours."""
+
+    def add(total: jax.Array, axis: jax.Array) -> tuple[jax.Array, None]:
+        return total + (axis[:, None] + side * axis) ** 2, None
+
+    return lax.scan(add, jnp.zeros((len(points),) * 2, points.dtype), points.T, unroll=8)[0]
+
+
+def _centre_weights(chords: jax.Array, curvature: jax.Array) -> jax.Array:
+    """Weights whose mean of the points is a good centre on a sphere.
+
+    Equal weights serve until the points cover about a hemisphere. Beyond that their mean sinks to
+    the middle of the sphere, so the weights lean towards the most central point.
+    """
+    mean = chords.mean(1)
+    lean = jnp.clip(4 * curvature * mean.mean() - 3, 0, 1)
+    # Rounding must not choose among equally central points, or it would choose anew for each K.
+    central = jnp.argmax(mean <= mean.min() * 1.001)
+    return 1 - lean * curvature * chords[central]
