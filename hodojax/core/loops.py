@@ -27,6 +27,11 @@ def iterate(
     return lax.while_loop(lambda carry: ~carry[1] & (carry[2] < limit), body, start)
 
 
+def choose(flag: jax.Array, chosen: T, otherwise: T) -> T:
+    """`jnp.where` on whole pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), chosen, otherwise)
+
+
 def when(needed: jax.Array, work: Callable[[T], T], state: T) -> T:
     """`work(state)` if needed, otherwise `state`.
 
@@ -35,7 +40,7 @@ def when(needed: jax.Array, work: Callable[[T], T], state: T) -> T:
     """
 
     def run(old: T) -> T:
-        return jax.tree.map(lambda new, kept: jnp.where(needed, new, kept), work(old), old)
+        return choose(needed, work(old), old)
 
     return lax.cond(_any_in_batch(needed), run, lambda old: old, state)
 

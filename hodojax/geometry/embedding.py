@@ -10,16 +10,18 @@ import jax.numpy as jnp
 
 from hodojax.core.arrays import is_traced
 from hodojax.core.failure import USE_FLOAT64, ConvergenceError, check_count, failed, spoil_unless
+from hodojax.core.loops import choose
 from hodojax.geometry.distances import Normalised, normalised
 from hodojax.geometry.fitting import fit_curved, fit_flat, stress_noise
+from hodojax.geometry.simplex import is_simplex
 from hodojax.geometry.spaces import polar
 
 Geometry = Literal["euclidean", "spherical", "hyperbolic", "auto"]
 
 _FITS = {
     "euclidean": fit_flat,
-    "spherical": partial(fit_curved, sign=1),
     "hyperbolic": partial(fit_curved, sign=-1),
+    "spherical": partial(fit_curved, sign=1),
 }
 
 
@@ -100,7 +102,8 @@ def embed(
 
     Args:
         geometry: "spherical" and "hyperbolic" fit the curvature, and end at 0 if flat space does
-            better. "auto" tries all three and keeps the one of least stress.
+            better. "auto" tries all three and keeps the one of least stress. Just `dim` + 2 points
+            can fit a sphere and a hyperbolic space at once, and "auto" then gives the latter.
         symmetrize: accept an asymmetric matrix, and use the mean of the two directions.
         throw: if no finite curvature is the best, warn and return the steepest that was tried, with
             `converged=False`; under a JAX transformation, return NaN. If false, always return the
@@ -119,7 +122,7 @@ def embed(
         )
     if throw and failed(result.converged):
         warnings.warn(
-            f"No finite curvature was found: the stress is still falling at K = "
+            f"No finite negative curvature fits best: the stress is still falling at K = "
             f"{float(result.curvature):.6g}, the limit of {result.points.dtype}. The result has "
             "converged=False. A higher dim may fit.",
             RuntimeWarning,
@@ -133,9 +136,12 @@ def _embed(distances: Normalised, dim: int, geometry: str) -> tuple[Embedding, j
     unit, scale, valid = distances
     fits = {name: fit(unit, dim) for name, fit in _FITS.items() if geometry in (name, "auto")}
     best, *others = fits.values()
+    settled = jnp.asarray(False)
     for other in others:
         wins = (other.curvature != 0) & (other.stress < best.stress - stress_noise(unit.dtype))
-        best = jax.tree.map(partial(jnp.where, wins), other, best)
+        best = choose(wins & ~settled, other, best)
+        # Every Euclidean simplex wraps round some sphere, so that fit is no evidence of curvature.
+        settled = is_simplex(len(unit), dim) & (other.curvature != 0)
     solved = jnp.stack([fit.solved for fit in fits.values()]).all()
     result = Embedding(
         best.points * scale,

@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from hodojax.core.arrays import epsilon
+from hodojax.core.loops import choose
 from hodojax.geometry.eigen import leading_factor
 from hodojax.geometry.search import minimise
+from hodojax.geometry.simplex import flattening_size, is_simplex
 from hodojax.geometry.spaces import Sign, curved_distances, flat_distances, place, root
 from hodojax.geometry.spectrum import gram
 
@@ -37,22 +39,31 @@ def fit_flat(distances: jax.Array, dim: int) -> Fit:
 
 def fit_curved(distances: jax.Array, dim: int, sign: Sign) -> Fit:
     """The curvature of this sign, or 0, at which classical scaling has the least stress."""
-    dtype = distances.dtype
+    grid = _sizes(sign, distances.dtype)
+    noise = stress_noise(distances.dtype)
+
+    def finish(size: jax.Array, points: jax.Array, solved: jax.Array) -> Fit:
+        realised = curved_distances(points, sign, size)
+        stress = root(_squared_stress(realised, distances))
+        at_limit = (sign < 0) & (size > 0.95 * grid[-1])
+        return Fit(points, sign * size + 0, realised, stress, solved, at_limit)
+
+    if is_simplex(len(distances), dim):
+        size = flattening_size(distances, sign, jnp.asarray(grid))
+        flat, curved = fit_flat(distances, dim), finish(size, *place(distances, dim, sign, size))
+        wins = (flat.stress > noise) & (curved.stress < flat.stress) & (size > 0)
+        return choose(wins, curved, flat)
 
     def objective(size: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
         placed = place(distances, dim, sign, size)
         square = _squared_stress(curved_distances(placed[0], sign, size), distances)
-        # Flat space wins ties: three points, for one, fit every curvature.
-        favoured = jnp.maximum(jnp.sqrt(square) - stress_noise(dtype), 0) ** 2
+        # Flat space wins ties: points on a line, for one, fit every curvature.
+        favoured = jnp.maximum(jnp.sqrt(square) - noise, 0) ** 2
         return jnp.where(size == 0, favoured, square), placed
 
-    grid = _sizes(sign, dtype)
-    blank = jnp.zeros((len(distances), dim), dtype), jnp.asarray(False)
+    blank = jnp.zeros((len(distances), dim), distances.dtype), jnp.asarray(False)
     size, (points, solved), ended = minimise(objective, jnp.asarray(grid), blank)
-    realised = curved_distances(points, sign, size)
-    stress = root(_squared_stress(realised, distances))
-    at_limit = (sign < 0) & (size > 0.95 * grid[-1])
-    return Fit(points, sign * size + 0, realised, stress, solved & ended, at_limit)
+    return finish(size, points, solved & ended)
 
 
 def _sizes(sign: Sign, dtype: np.dtype) -> np.ndarray:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from hodojax.core.arrays import epsilon
-from hodojax.core.loops import iterate
+from hodojax.core.loops import choose, iterate
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def minimise(
     def step(state: tuple[_Search, T, jax.Array]) -> tuple[tuple[_Search, T, jax.Array], jax.Array]:
         search, product, count = state
         scanning = count < len(grid)
-        x, search = _choose(
+        x, search = choose(
             scanning, (grid[jnp.minimum(count, len(grid) - 1)], search), _propose(search)
         )
         f, made = objective(x)
@@ -51,20 +51,16 @@ def minimise(
         better = trial.f < search.best.f
         low, high = grid[jnp.clip(count + jnp.array([-1, 1]), 0, len(grid) - 1)]
         centred = search._replace(low=low, high=high, best=trial, second=trial, third=trial)
-        search = _choose(scanning, _choose(better, centred, search), _narrow(search, trial))
+        search = choose(scanning, choose(better, centred, search), _narrow(search, trial))
         width = jnp.maximum(search.high - search.best.x, search.best.x - search.low)
         done = (search.best.f == 0) | (~scanning & (width <= 2 * _tolerance(search)))
-        return (search, _choose(better, made, product), count + 1), done
+        return (search, choose(better, made, product), count + 1), done
 
     zero = jnp.zeros((), grid.dtype)
     none = _Trial(grid[0], zero + jnp.inf)
     start = _Search(grid[0], grid[-1], none, none, none, zero, zero), blank, jnp.int32(0)
     (search, product, _), done, _ = iterate(step, start, len(grid) + _STEPS)
     return search.best.x, product, done
-
-
-def _choose(flag: jax.Array, chosen: T, otherwise: T) -> T:
-    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), chosen, otherwise)
 
 
 def _tolerance(search: _Search) -> jax.Array:
@@ -102,7 +98,7 @@ def _narrow(search: _Search, trial: _Trial) -> _Search:
     return search._replace(
         low=jnp.where(cuts_low, edge, low),
         high=jnp.where(cuts_low, high, edge),
-        best=_choose(better, trial, best),
-        second=_choose(better, best, _choose(is_second, trial, second)),
-        third=_choose(better | is_second, second, _choose(is_third, trial, third)),
+        best=choose(better, trial, best),
+        second=choose(better, best, choose(is_second, trial, second)),
+        third=choose(better | is_second, second, choose(is_third, trial, third)),
     )

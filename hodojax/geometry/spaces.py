@@ -4,7 +4,7 @@ Points are geodesic normal coordinates about the centre: a direction times a dis
 formulas take the sign of K and κ = √|K| apart, and stay accurate as κ falls to 0.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +12,22 @@ import numpy as np
 from jax import lax
 
 from hodojax.core.arrays import epsilon
-from hodojax.geometry.eigen import leading_factor, matmul
+from hodojax.geometry.eigen import leading_factor
 
 Sign = Literal[1, -1]
 
 
-def place(distances: jax.Array, dim: int, sign: Sign, size: jax.Array) -> tuple[jax.Array, ...]:
-    """Classical scaling at curvature K = sign × size. Returns the points and success.
+class Tangent(NamedTuple):
+    """The points' projections on the tangent plane at their centre."""
+
+    gram: jax.Array  # [n, n] inner products, with rows and columns multiplied by `scaling`.
+    scaling: jax.Array
+    height: jax.Array  # cos √K r, for a point at distance r from the centre.
+    weights: jax.Array  # The mixture of the points that is the centre.
+
+
+def tangent(distances: jax.Array, sign: Sign, size: jax.Array) -> Tangent:
+    """What the distances imply at curvature K = sign × size.
 
     With H = (1 − cos √K Δ)/K, the points' inner products in the ambient space are 1/K − H. Taking
     out their part along the centre leaves those in the tangent plane, from which 1/K has cancelled
@@ -29,12 +38,12 @@ def place(distances: jax.Array, dim: int, sign: Sign, size: jax.Array) -> tuple[
     chords = 2 * (_sin(sign, kappa * distances / 2) / kappa) ** 2
     weights = _centre_weights(chords, curvature) if sign > 0 else jnp.ones_like(chords[0])
     weights /= len(weights)
-    total, reach = weights.sum(), matmul(chords, weights)
-    spread = matmul(reach, weights)
+    total, reach = weights.sum(), (chords * weights).sum(1)
+    spread = (reach * weights).sum()
     norm = total**2 - curvature * spread
-    height = (total - curvature * reach) / jnp.sqrt(norm)  # cos √K r for each point.
-    tangent = (total * (reach[:, None] + reach) - spread) / norm - chords
-    tangent -= (curvature * reach / norm)[:, None] * reach
+    height = (total - curvature * reach) / jnp.sqrt(norm)
+    gram = (total * (reach[:, None] + reach) - spread) / norm - chords
+    gram -= (curvature * reach / norm)[:, None] * reach
 
     # Scaling rows and columns alike changes no exact fit. Dividing by the height keeps far
     # hyperbolic points from drowning near ones, and the ripple splits repeated eigenvalues, whose
@@ -43,10 +52,16 @@ def place(distances: jax.Array, dim: int, sign: Sign, size: jax.Array) -> tuple[
     scaling = 1 + epsilon(height.dtype) ** 0.4 * jnp.minimum(size, 1) * ripple
     if sign < 0:
         scaling /= jnp.maximum(height, 1)
-    factor, ok = leading_factor(tangent * scaling[:, None] * scaling, dim)
+    return Tangent(gram * scaling[:, None] * scaling, scaling, height, weights)
+
+
+def place(distances: jax.Array, dim: int, sign: Sign, size: jax.Array) -> tuple[jax.Array, ...]:
+    """Classical scaling at curvature sign × size. Returns the points and success."""
+    kappa, plane = _kappa(size), tangent(distances, sign, size)
+    factor, ok = leading_factor(plane.gram, dim)
     length, direction = polar(factor)
-    sine = kappa * length / scaling
-    angle = jnp.arctan2(sine, height) if sign > 0 else jnp.arcsinh(sine)
+    sine = kappa * length / plane.scaling
+    angle = jnp.arctan2(sine, plane.height) if sign > 0 else jnp.arcsinh(sine)
     return direction * (angle / kappa)[:, None], ok
 
 

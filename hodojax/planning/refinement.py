@@ -14,9 +14,9 @@ import numpy as np
 from jax import lax
 
 from hodojax.core.arrays import epsilon
-from hodojax.core.loops import iterate, when
+from hodojax.core.loops import apart, choose, iterate, when
 from hodojax.planning.bellman import Bellman
-from hodojax.planning.certificate import Criterion, Estimate, as_bound, gaps, worst
+from hodojax.planning.certificate import Criterion, Estimate, Gaps, as_bound, gaps, worst
 
 Correction = Callable[[Bellman, jax.Array, jax.Array, jax.Array], jax.Array]
 """From the table, and the policy, gaps and active states [S, lanes], to a change of values."""
@@ -68,10 +68,16 @@ def refine(
 
     def step(state: _State) -> tuple[_State, jax.Array]:
         high, low, best = state
-        found = gaps(table, criterion, high, low, jnp.asarray(margin))
-        theta = jnp.maximum(
-            *jnp.split(worst(jnp.where(margin > 0, found.above, found.below), twice), 2)
-        )
+
+        def found() -> Gaps:
+            return gaps(table, criterion, high, low, jnp.asarray(margin))
+
+        def own_side() -> jax.Array:
+            both = found()
+            return worst(jnp.where(margin > 0, both.above, both.below), twice)
+
+        theta = jnp.maximum(*jnp.split(apart(own_side), 2))
+        greedy, gap = apart(lambda: found().policy), apart(lambda: found().least)
         (upper, lower), (upper_low, lower_low) = jnp.split(high, 2, 1), jnp.split(low, 2, 1)
         half = ((upper - lower) + (upper_low - lower_low)) / 2
         values = jnp.where(active, lower + (lower_low + half), lower)
@@ -82,14 +88,14 @@ def refine(
         else:
             spread = worst(slack, active)
             bound = theta + spread
-        policy = jnp.where(active, jnp.split(found.policy, 2, 1)[0], -1)
+        policy = jnp.where(active, jnp.split(greedy, 2, 1)[0], -1)
         new = Estimate(values, policy, bound * (1 + 4 * eps))
         take_new = (new.bound < best.bound) | (jnp.isinf(best.bound) & ~jnp.isnan(values).any(0))
-        best = jax.tree.map(lambda a, b: jnp.where(take_new, a, b), new, best)
+        best = choose(take_new, new, best)
         done = (best.bound <= aim) | ((theta <= spread / 4) & (spread < jnp.inf))
 
-        gap = jnp.where(twice, found.least, 0)
-        low += jnp.where(twice, correction(table, found.policy, gap, twice), 0)
+        gap = jnp.where(twice, gap, 0)
+        low += jnp.where(twice, correction(table, greedy, gap, twice), 0)
         total = high + low
         return (total, jnp.where(twice, low - (total - high), 0), best), done.all()
 
