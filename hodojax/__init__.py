@@ -1,6 +1,9 @@
 """Certified distances between the states of a decision process, and their geometry."""
 
 from hodojax.core.failure import ConvergenceError
+from hodojax.files.distances import load_distances
+from hodojax.files.gymnasium import from_gymnasium
+from hodojax.files.models import load, save
 from hodojax.geometry.distances import (
     Asymmetry,
     TriangleViolations,

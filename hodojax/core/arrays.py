@@ -68,3 +68,10 @@ def epsilon(dtype: DTypeLike) -> float:
 def first_index(mask: AnyArray) -> tuple[int, ...]:
     """Where the first true entry of a concrete mask is."""
     return tuple(int(i) for i in np.unravel_index(np.argmax(mask), np.shape(mask)))
+
+
+def fixed_sample(count: int, most: int) -> np.ndarray:
+    """At most `most` of the numbers below `count`, ascending, and the same on every call."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

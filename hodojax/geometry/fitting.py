@@ -6,13 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hodojax.core.arrays import epsilon
+from hodojax.core.arrays import epsilon, fixed_sample
 from hodojax.core.loops import choose
 from hodojax.geometry.eigen import leading_factor
 from hodojax.geometry.search import minimise
 from hodojax.geometry.simplex import flattening_size, is_simplex
 from hodojax.geometry.spaces import Sign, curved_distances, flat_distances, place, root
 from hodojax.geometry.spectrum import gram
+
+_MOST_SEARCHED = 1024
+"""The search places the points some 20 times, so beyond this many it looks at a sample."""
 
 
 class Fit(NamedTuple):
@@ -39,7 +42,7 @@ def fit_flat(distances: jax.Array, dim: int) -> Fit:
 
 def fit_curved(distances: jax.Array, dim: int, sign: Sign) -> Fit:
     """The curvature of this sign, or 0, at which classical scaling has the least stress."""
-    grid = _sizes(sign, distances.dtype)
+    grid = jnp.asarray(_sizes(sign, distances.dtype))
     noise = stress_noise(distances.dtype)
 
     def finish(size: jax.Array, points: jax.Array, solved: jax.Array) -> Fit:
@@ -48,22 +51,36 @@ def fit_curved(distances: jax.Array, dim: int, sign: Sign) -> Fit:
         at_limit = (sign < 0) & (size > 0.95 * grid[-1])
         return Fit(points, sign * size + 0, realised, stress, solved, at_limit)
 
-    if is_simplex(len(distances), dim):
-        size = flattening_size(distances, sign, jnp.asarray(grid))
-        flat, curved = fit_flat(distances, dim), finish(size, *place(distances, dim, sign, size))
+    def against_flat(size: jax.Array, found: jax.Array) -> Fit:
+        points, solved = place(distances, dim, sign, size)
+        flat, curved = fit_flat(distances, dim), finish(size, points, solved & found)
         wins = (flat.stress > noise) & (curved.stress < flat.stress) & (size > 0)
-        return choose(wins, curved, flat)
+        return choose(wins | ~curved.solved, curved, flat)
+
+    if is_simplex(len(distances), dim):
+        return against_flat(flattening_size(distances, sign, grid), jnp.asarray(True))
+    sample = fixed_sample(len(distances), max(_MOST_SEARCHED, 8 * dim))
+    if len(sample) < len(distances):
+        size, _, found = _least_stress(distances[sample][:, sample], dim, sign, grid)
+        return against_flat(size, found)
+    return finish(*_least_stress(distances, dim, sign, grid))
+
+
+def _least_stress(
+    distances: jax.Array, dim: int, sign: Sign, grid: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The best |K|, the points there, and success."""
 
     def objective(size: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
         placed = place(distances, dim, sign, size)
         square = _squared_stress(curved_distances(placed[0], sign, size), distances)
         # Flat space wins ties: points on a line, for one, fit every curvature.
-        favoured = jnp.maximum(jnp.sqrt(square) - noise, 0) ** 2
+        favoured = jnp.maximum(jnp.sqrt(square) - stress_noise(size.dtype), 0) ** 2
         return jnp.where(size == 0, favoured, square), placed
 
     blank = jnp.zeros((len(distances), dim), distances.dtype), jnp.asarray(False)
-    size, (points, solved), ended = minimise(objective, jnp.asarray(grid), blank)
-    return finish(size, points, solved & ended)
+    size, (points, solved), ended = minimise(objective, grid, blank)
+    return size, points, solved & ended
 
 
 def _sizes(sign: Sign, dtype: np.dtype) -> np.ndarray:

@@ -1,0 +1,5 @@
+"""`python -m hodojax` is the `hodojax` command."""
+
+from hodojax.cli import main
+
+main()

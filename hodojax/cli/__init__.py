@@ -1,0 +1,5 @@
+"""The `hodojax` command: arguments, progress and messages."""
+
+from hodojax.cli.app import main
+
+__all__ = ["main"]

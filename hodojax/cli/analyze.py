@@ -1,0 +1,118 @@
+"""`hodojax analyze`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from hodojax.cli.console import Line, counted, device_name, prepare_folder, report, stages
+from hodojax.cli.sources import Source
+from hodojax.cli.verdict import shape_facts, shape_lines
+from hodojax.composition.shape import measure_shape
+from hodojax.core.arrays import fixed_sample
+from hodojax.core.failure import ConvergenceError
+from hodojax.core.memory import require_memory
+from hodojax.files.archive import write_archive
+from hodojax.files.distances import load_distances
+from hodojax.files.reading import call_with_options, naming
+from hodojax.model.mdp import MDP
+from hodojax.pictures.figures import analysis_figure, save_figure
+from hodojax.planning.hitting import HittingCosts, hitting_costs
+
+_MOST_IN_FLOAT64 = 2**20
+"""Up to this many costs, double precision takes no time to speak of."""
+
+
+def run(source: Source, num_goals: int | None, dim: int, out: Path, as_json: bool) -> None:
+    jax.config.update("jax_enable_x64", True)
+    facts: dict[str, Any] = {"source": source.name, "options": source.options}
+    mdp, names, policy, bound = None, None, None, 0.0
+    if source.is_table:
+        with naming(source.name):
+            call_with_options(lambda decimal=None: None, **source.options)
+        cost, names = load_distances(source.name, **source.options)
+        goals = fixed_sample(len(cost), num_goals or len(cost))
+        cost = cost[goals]
+    else:
+        mdp = source.model()
+        goals = fixed_sample(mdp.num_states, num_goals or mdp.num_states)
+        what = f"Costs from {mdp.num_states:,} states to {len(goals):,} goals"
+        require_memory(10 * len(goals) * mdp.num_states, what, "Ask for a sample: --goals 256.")
+        names = list(mdp.state_names or ()) or None
+    prepare_folder(out)
+
+    files = {"results": out / "results.npz", "figure": out / "figure.png"}
+    with stages() as announce:
+        if mdp is not None:
+            announce(f"Solving {counted(len(goals), 'goal')} on {counted(mdp.num_states, 'state')}")
+            solved = solve(mdp, goals)
+            cost, policy, bound = np.asarray(solved.cost), solved.policy, float(solved.error_bound)
+        shape = measure_shape(cost, goals, dim=dim, rtol=bound, announce=announce)
+        announce("Writing the results")
+        arrays = {
+            "cost": cost,
+            "goals": goals,
+            "policy": policy,
+            "error_bound": None if mdp is None else bound,
+            "points": shape.embedding.points,
+            "embedded_states": shape.embedded,
+            "curvature": shape.embedding.curvature,
+            "stress": shape.embedding.stress,
+            "embedding_converged": shape.embedding.converged,
+            "eigenvalues": shape.spectrum.eigenvalues,
+            "positions": None if mdp is None else mdp.positions,
+            "state_names": names,
+        }
+        write_archive(files["results"], "results", arrays)
+        save_figure(files["figure"], analysis_figure(source.title, mdp, cost, goals, shape, names))
+
+    finite = np.isfinite(cost)
+    facts |= {
+        "num_states": cost.shape[1],
+        "num_actions": None if mdp is None else mdp.num_actions,
+        "num_goals": len(goals),
+        "device": device_name(),
+        "dtype": str(cost.dtype),
+        "error_bound": None if mdp is None else bound,
+        "largest_cost": cost.max(where=finite, initial=0),
+        "unreachable_pairs": cost.size - np.count_nonzero(finite),
+        **shape_facts(shape),
+        "files": files,
+    }
+    lines = [
+        *_cost_lines(source, facts),
+        *shape_lines(shape, cost.shape[1], names, "point" if mdp is None else "state"),
+        ("Wrote", f"{files['results']} and {files['figure']}"),
+    ]
+    report(facts, lines, as_json)
+
+
+def solve(mdp: MDP, goals: np.ndarray) -> HittingCosts:
+    """Large jobs try float32 first, which halves the time and the memory."""
+    if mdp.num_states * len(goals) > _MOST_IN_FLOAT64:
+        try:
+            return hitting_costs(mdp.astype(np.float32), goals)
+        except (ConvergenceError, ValueError):  # Too fine, or too large, for float32.
+            pass
+    return hitting_costs(mdp, goals)
+
+
+def _cost_lines(source: Source, facts: dict[str, Any]) -> Iterator[Line]:
+    num_states, num_goals = facts["num_states"], facts["num_goals"]
+    where = f"on {facts['device']} in {facts['dtype']}"
+    largest = f"The largest finite one is {facts['largest_cost']:.6g}."
+    if source.is_table:
+        yield "Input", f"{source.title}: distances between {counted(num_states, 'point')}."
+        yield "Distances", f"Taken as given, and analysed {where}. {largest}"
+    else:
+        actions = counted(facts["num_actions"], "action")
+        yield "Model", f"{source.title}: {counted(num_states, 'state')}, {actions}."
+        which = "every goal" if num_goals == num_states else f"a sample of {num_goals:,} goals"
+        bound = f"The relative error is proven to be at most {facts['error_bound']:.1e}."
+        yield "Costs", f"Solved {which} {where}. {bound} {largest}"
+    unreachable, pairs = facts["unreachable_pairs"], num_goals * (num_states - 1)
+    why = "" if source.is_table else ": no policy is sure to arrive"
+    some = f"{unreachable:,} of {pairs:,} pairs are unreachable{why}. They are stored as inf."
+    yield "Reach", some if unreachable else "No pair is unreachable."

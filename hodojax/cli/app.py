@@ -1,0 +1,79 @@
+"""The commands' arguments. Each command imports its work only when it runs."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import hodojax
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+_SOURCES = (
+    "A built-in name (rooms, four-rooms, mirrored-rooms, square, ring, torus, random), "
+    "a Gymnasium id, or a file (.map, .txt, .npz"
+)
+Slip = Annotated[float | None, typer.Option(help="Chance that a move goes astray, from 0 to 1.")]
+Diagonal = Annotated[bool, typer.Option("--diagonal", help="Allow diagonal moves on a grid.")]
+P = Annotated[float | None, typer.Option("--p", help="The square's chance of crossing.")]
+Layout = Annotated[str | None, typer.Option(help="Axis order of P in a plain .npz: SAS or ASS.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where to write the results.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the facts as JSON.")]
+
+_OUT = Path("hodojax-out")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"hodojax {hodojax.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _commands(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Certified distances between the states of a decision process, and their geometry."""
+
+
+@app.command()
+def analyze(
+    source: Annotated[str, typer.Argument(help=f"{_SOURCES}, or distances in .csv).")] = "rooms",
+    slip: Slip = None,
+    diagonal: Diagonal = False,
+    p: P = None,
+    layout: Layout = None,
+    decimal: Annotated[str | None, typer.Option(help="Decimal mark of a CSV file: . or ,")] = None,
+    goals: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Solve a sample of N goals, not all.")
+    ] = None,
+    dim: Annotated[int, typer.Option(min=1, max=64, help="Dimension of the embedding.")] = 2,
+    out: Out = _OUT,
+    json: Json = False,
+) -> None:
+    """Find the cost from every state to every goal, and the space that those costs describe."""
+    from hodojax.cli.analyze import run
+    from hodojax.cli.sources import Source
+
+    options = Source.of(source, slip=slip, diagonal=diagonal, p=p, layout=layout, decimal=decimal)
+    run(options, goals, dim, out, json)
+
+
+def main() -> None:
+    """Run a command. Bad input ends with one message and status 2, a failed proof with 1."""
+    try:
+        app(prog_name="hodojax")
+    except (ValueError, ModuleNotFoundError) as error:
+        _fail(str(error), 2)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 2)
+    except hodojax.ConvergenceError as error:
+        _fail(str(error), 1)
+
+
+def _fail(message: str, status: int) -> None:
+    print(f"hodojax: {message}", file=sys.stderr)
+    sys.exit(status)

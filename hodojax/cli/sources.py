@@ -1,0 +1,58 @@
+"""What SOURCE on the command line stands for."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hodojax.files.gymnasium import from_gymnasium
+from hodojax.files.models import load
+from hodojax.files.reading import call_with_options, naming
+from hodojax.model import envs
+from hodojax.model.mdp import MDP
+
+BUILT_IN: dict[str, Callable[..., MDP]] = {
+    "rooms": envs.rooms,
+    "four-rooms": envs.four_rooms,
+    "mirrored-rooms": envs.mirrored_rooms,
+    "square": envs.square,
+    "ring": envs.ring,
+    "torus": envs.torus,
+    "random": envs.random_mdp,
+}
+
+
+class Source(NamedTuple):
+    """A name, with the options that the user gave for it."""
+
+    name: str
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, name: str, **options: Any) -> "Source":
+        return cls(name, {k: v for k, v in options.items() if v is not None and v is not False})
+
+    @property
+    def is_table(self) -> bool:
+        return Path(self.name).suffix.lower() in (".csv", ".tsv")
+
+    @property
+    def title(self) -> str:
+        settings = (k if v is True else f"{k} {v}" for k, v in self.options.items())
+        return ", ".join([Path(self.name).name, *settings])
+
+    def model(self, **more: Any) -> MDP:
+        """A built-in model, else a file, else a Gymnasium environment."""
+        name, options = self.name, self.options | more
+        if build := BUILT_IN.get(name.lower().replace("_", "-")):
+            with naming(name):
+                return call_with_options(build, **options)
+        if Path(name).exists() or Path(name).suffix:
+            return load(name, **options)
+        if re.fullmatch(r"[\w/-]+-v\d+", name):
+            with naming(name):
+                return call_with_options(lambda: from_gymnasium(name), **options)
+        raise ValueError(
+            f"{name!r} is not a file, a Gymnasium id such as FrozenLake-v1, or a built-in name "
+            f"({', '.join(BUILT_IN)})."
+        )

@@ -1,0 +1,1 @@
+"""Jobs that put several methods together."""

@@ -1,0 +1,36 @@
+"""What all readers share."""
+
+import contextlib
+import importlib
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@contextlib.contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put the source's name in front of any complaint about its contents."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{source}: It is not UTF-8 text; save it as UTF-8.") from error
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from error
+
+
+def call_with_options(build: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    """Call `build`, refusing by name any option that it does not take."""
+    taken = list(inspect.signature(build).parameters)[len(arguments) :]
+    if unknown := [name for name in options if name not in taken]:
+        raise ValueError(f"{unknown[0]} does not apply to this kind of input; leave it out.")
+    return build(*arguments, **options)
+
+
+def import_extra(name: str) -> Any:
+    """Import a package that hodojax does not install by default."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"This needs {name}: pip install {name}") from error

@@ -1,0 +1,5 @@
+"""Matplotlib pictures. Each plot draws on an axis that the caller gives."""
+
+from hodojax.pictures.plots import plot_embedding, plot_map, plot_matrix, plot_spectrum
+
+__all__ = ["plot_embedding", "plot_map", "plot_matrix", "plot_spectrum"]

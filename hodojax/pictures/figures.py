@@ -1,0 +1,73 @@
+"""The figures that commands write."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from hodojax.composition.shape import Shape
+from hodojax.files.atomic import PathLike, atomic_write
+from hodojax.geometry.embedding import Embedding
+from hodojax.model.mdp import MDP
+from hodojax.pictures.plots import (
+    colour_scale,
+    plot_embedding,
+    plot_map,
+    plot_matrix,
+    plot_spectrum,
+)
+
+
+def panels(title: str, columns: int, rows: int = 1) -> tuple[Figure, Any]:
+    """A titled figure and a flat array of its axes. It needs no display."""
+    figure = Figure(figsize=(5 * columns, 4.4 * rows + 0.4), layout="constrained")
+    figure.suptitle(title, fontweight="bold", parse_math=False)
+    return figure, figure.subplots(rows, columns, squeeze=False).ravel()
+
+
+def save_figure(path: PathLike, figure: Figure) -> None:
+    """Write a PNG file."""
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=110)
+
+
+def embedding_title(embedding: Embedding) -> str:
+    """The space, its curvature and the stress, on two lines."""
+    dim = embedding.points.shape[1]
+    curvature = f"K = {embedding.curvature:.3g}, " if embedding.curvature else ""
+    shown = f" (2 of {dim} axes)" if dim > 2 else ""
+    space = f"{embedding.geometry.capitalize()} embedding{shown}"
+    return f"{space}\n{curvature}stress {embedding.stress:.3f}"
+
+
+def analysis_figure(
+    title: str,
+    mdp: MDP | None,
+    cost: np.ndarray,
+    goals: np.ndarray,
+    shape: Shape,
+    names: Sequence[str] | None,
+) -> Figure:
+    """The cost to one goal, the embedding in the same colours, and the spectrum."""
+    figure, (left, middle, right) = panels(title, 3)
+    goal = int(shape.embedded[-1])
+    to_goal = cost[np.searchsorted(goals, goal)]
+    if mdp is not None and mdp.positions is not None:
+        plot_map(left, mdp, to_goal, mark=goal, label="expected cost")
+        left.set_title(f"Cost to the star, state {goal}")
+        scale = colour_scale(to_goal)
+    else:
+        plot_matrix(left, cost, names=names, label="distance" if mdp is None else "expected cost")
+        left.set_title("Distances" if mdp is None else "Cost to each goal (row) from each state")
+        scale = colour_scale(cost)
+    labels = [names[state] if names else str(state) for state in shape.embedded]
+    values = to_goal[shape.embedded]
+    plot_embedding(middle, shape.embedding, values, mark=-1, names=labels, scale=scale)
+    middle.set_title(embedding_title(shape.embedding))
+    plot_spectrum(right, shape.spectrum)
+    verdict = f"Euclidean, rank {shape.spectrum.rank}"
+    if not shape.spectrum.is_euclidean:
+        verdict = f"not Euclidean, defect {shape.spectrum.defect:.3g}"
+    right.set_title(f"Spectrum\n{verdict}")
+    return figure

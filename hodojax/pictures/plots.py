@@ -1,0 +1,154 @@
+"""Plots of costs and their geometry."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.patches import Circle, Patch
+from matplotlib.ticker import MaxNLocator
+
+from hodojax.geometry.embedding import Embedding
+from hodojax.geometry.spectrum import Spectrum
+from hodojax.model.mdp import MDP
+
+BLUE, RED, GREY = "#2a6f97", "#c1443c", "#8d8d8d"
+_WALL, _UNREACHABLE = "#2b2b2b", "#d9d9d9"
+_MOST_NAMES = 30
+
+
+def colour_scale(values: Any) -> ScalarMappable:
+    """Colours from 0 to the largest finite value. Infinite values are light grey."""
+    values = np.asarray(values)
+    scale = ScalarMappable(Normalize(0, values[np.isfinite(values)].max(initial=0) or 1), "viridis")
+    scale.set_cmap(scale.cmap.with_extremes(bad=_UNREACHABLE))
+    return scale
+
+
+def plot_map(
+    ax: Axes, mdp: MDP, values: Any, *, mark: int | None = None, label: str = "cost"
+) -> None:
+    """Colour each state's position by `values` [S], with a star on the state `mark`.
+
+    Where states share a position, it shows the least of their values.
+    """
+    if mdp.positions is None:
+        raise ValueError("This model has no positions; use plot_matrix.")
+    positions, place = np.unique(mdp.positions, axis=0, return_inverse=True)
+    least = np.full(len(positions), np.inf)
+    np.fmin.at(least, place, np.asarray(values))
+    scale = colour_scale(values)
+    colours = scale.to_rgba(np.ma.masked_invalid(least))
+    if np.issubdtype(positions.dtype, np.integer):
+        low, high = positions.min(0), positions.max(0)
+        image = np.zeros((*(high - low + 1), 4))
+        image[tuple((positions - low).T)] = colours
+        extent = low[1] - 0.5, high[1] + 0.5, high[0] + 0.5, low[0] - 0.5
+        ax.imshow(image, extent=extent, interpolation="nearest")
+        ax.set(facecolor=_WALL, xlabel="column", ylabel="row")
+        _whole_ticks(ax)
+    else:
+        ax.scatter(*positions.T[::-1], c=colours, s=_dot_size(len(positions)))
+        ax.set_aspect("equal")
+        ax.invert_yaxis()
+    if mark is not None:
+        _star(ax, positions[place[mark], ::-1])
+    shared = len(positions) < mdp.num_states
+    _explain_colours(ax, scale, least, f"least {label} at each position" if shared else label)
+
+
+def plot_matrix(
+    ax: Axes, matrix: Any, *, names: Sequence[str] | None = None, label: str = "cost"
+) -> None:
+    """Colour a matrix [G, S], such as costs to goals."""
+    matrix, scale = np.asarray(matrix), colour_scale(matrix)
+    steps = [-(-length // 1024) for length in matrix.shape]
+    shown = np.ma.masked_invalid(matrix[:: steps[0], :: steps[1]])
+    extent = -0.5, matrix.shape[1] - 0.5, len(matrix) - 0.5, -0.5
+    ax.imshow(shown, scale.cmap, scale.norm, aspect="auto", extent=extent, interpolation="nearest")
+    _whole_ticks(ax)
+    if names is not None and len(names) == len(matrix) <= _MOST_NAMES:
+        short = [_short(name) for name in names]
+        ax.set_xticks(range(len(names)), short, rotation=90, fontsize=7, parse_math=False)
+        ax.set_yticks(range(len(names)), short, fontsize=7, parse_math=False)
+    _explain_colours(ax, scale, matrix, label)
+
+
+def plot_embedding(
+    ax: Axes,
+    embedding: Embedding,
+    values: Any = None,
+    *,
+    mark: int | None = None,
+    names: Sequence[str] | None = None,
+    scale: ScalarMappable | None = None,
+) -> None:
+    """Draw the first two coordinates, coloured by `values` [n].
+
+    Hyperbolic space is drawn as the Poincaré disc. A sphere is seen from above its centre, with
+    distances from the centre kept, and a dashed equator if the points come near it.
+    """
+    hyperbolic = embedding.geometry == "hyperbolic"
+    points = np.asarray(embedding.poincare if hyperbolic else embedding.points)
+    points = np.pad(points, [(0, 0), (0, 1)])[:, :2]
+    colours: Any = BLUE
+    if values is not None:
+        colours = (scale or colour_scale(values)).to_rgba(np.ma.masked_invalid(values))
+    ax.scatter(*points.T, c=colours, s=_dot_size(len(points)), linewidths=0, zorder=2)
+    if hyperbolic:
+        ax.add_patch(Circle((0, 0), 1, fill=False, color=GREY))
+        ax.set(xticks=[], yticks=[], frame_on=False, xlabel="Poincaré disc")
+    elif embedding.geometry == "spherical":
+        equator = np.pi / 2 / float(embedding.curvature) ** 0.5
+        if abs(points).max() > equator / 2:
+            ax.add_patch(Circle((0, 0), equator, fill=False, color=GREY, linestyle="--"))
+        ax.set_xlabel("the sphere from above its centre")
+    if names is not None and len(names) <= _MOST_NAMES:
+        for name, point in zip(names, points, strict=True):
+            style: Any = {"textcoords": "offset points", "fontsize": 7, "parse_math": False}
+            ax.annotate(_short(name), point, (4, 4), **style)
+    if mark is not None:
+        _star(ax, points[mark])
+    ax.margins(0.08)
+    ax.set_aspect("equal", "datalim")
+
+
+def plot_spectrum(ax: Axes, spectrum: Spectrum, *, ends: int = 10) -> None:
+    """Bars for the `ends` largest and smallest Gram eigenvalues. Negative ones are red."""
+    values = np.asarray(spectrum.eigenvalues)
+    ranks = np.arange(len(values))
+    if len(values) > 2 * ends + 1:
+        ranks = np.r_[ranks[:ends], -1, ranks[-ends:]]
+    heights = np.where(ranks < 0, 0, values[ranks])
+    ax.bar(range(len(ranks)), heights, color=np.where(heights < 0, RED, BLUE).tolist())
+    labels = ["⋮" if rank < 0 else str(rank + 1) for rank in ranks]
+    ax.set_xticks(range(len(ranks)), labels, fontsize=7, rotation=90 * (len(values) > 99))
+    ax.axhline(0, color="black", linewidth=0.6)
+    ax.set(xlabel="rank, largest first", ylabel="Gram eigenvalue")
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def _explain_colours(ax: Axes, scale: ScalarMappable, values: Any, label: str) -> None:
+    ax.figure.colorbar(scale, ax=ax, label=label, shrink=0.8)
+    if np.isinf(values).any():
+        swatch = Patch(facecolor=_UNREACHABLE, label="infinite")
+        ax.legend(handles=[swatch], loc="upper right", bbox_to_anchor=(1, -0.05), frameon=False)
+
+
+def _star(ax: Axes, point: Any) -> None:
+    ax.plot(*point, "*", markersize=15, color="white", markeredgecolor=RED, zorder=3, clip_on=False)
+
+
+def _whole_ticks(ax: Axes) -> None:
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+
+
+def _dot_size(count: int) -> float:
+    return float(np.clip(12_000 / count, 4, 36))
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 20 else name[:19] + "…"
