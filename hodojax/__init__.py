@@ -20,3 +20,31 @@ from hodojax.planning.evaluation import PolicyCosts, PolicyValues, policy_costs,
 from hodojax.planning.hitting import HittingCosts, goal_q_values, hitting_costs
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "MDP",
+    "Asymmetry",
+    "ConvergenceError",
+    "Embedding",
+    "HittingCosts",
+    "PolicyCosts",
+    "PolicyValues",
+    "Spectrum",
+    "TriangleViolations",
+    "Values",
+    "asymmetry",
+    "embed",
+    "envs",
+    "from_gymnasium",
+    "goal_q_values",
+    "hitting_costs",
+    "largest_component",
+    "load",
+    "load_distances",
+    "policy_costs",
+    "policy_values",
+    "save",
+    "schoenberg",
+    "triangle_violations",
+    "value_iteration",
+]

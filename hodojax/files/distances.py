@@ -43,6 +43,9 @@ def _dissect(rows: list[Row]) -> tuple[list[str], list[str], list[Row]]:
     if not numeric:
         raise ValueError("It holds no rows of numbers; separate the cells with commas.")
     first, last = numeric[0], numeric[-1]
+    for i, (_, cells) in enumerate(rows[:last]):  # A title may hold a number too.
+        if i > first and len(cells) > len(rows[first][1]) and i not in numeric:
+            first = next(later for later in numeric if later > i)
     above = rows[first - 1][1] if first else []
     # A triangle without its diagonal has a row that is a name alone.
     if first > 1 and len(above) == 1 and above[0] in rows[first - 2][1][:2]:
@@ -53,6 +56,8 @@ def _dissect(rows: list[Row]) -> tuple[list[str], list[str], list[Row]]:
     leading = [cells[0] for _, cells in body]
     if len(body) > 1 and body[0][1][1:] == leading[1:] and _is_numbered(body):
         above, body, leading = body[0][1], body[1:], leading[1:]
+    elif [len(cells) for _, cells in body] == [len(body) - 1] * len(body):
+        above, body, leading = body[0][1], body[1:], leading[1:]  # Numbers name the columns.
     widest = max(len(cells) for _, cells in body)
     named = any(cell and not is_number(cell) for cell in leading) or above[1:] == leading
     if named or (widest == len(body) + 1 and len(set(leading)) == len(body)):
@@ -101,6 +106,10 @@ def _completed(matrix: np.ndarray, names: list[str]) -> np.ndarray:
         i, j = first_index(~(matrix >= 0))
         fault = "missing" if np.isnan(matrix[i, j]) else f"{matrix[i, j]:g}"
         raise ValueError(
-            f"The distance from {names[i]!r} to {names[j]!r} is {fault}; give a number from 0 to inf."
+            f"The distance from {names[i]!r} to {names[j]!r} is {fault}; it must be 0 or more."
+        )
+    if np.isinf(matrix.diagonal()).any():
+        raise ValueError(
+            f"The distance from {names[matrix.diagonal().argmax()]!r} to itself is inf."
         )
     return matrix

@@ -1,4 +1,4 @@
-"""Schoenberg's (1935) test: distances are Euclidean exactly if their Gram matrix is semidefinite."""
+"""Schoenberg's (1935) test: distances are Euclidean just if their Gram matrix is semidefinite."""
 
 import dataclasses
 from typing import Any

@@ -148,7 +148,7 @@ class MDP:
         values = as_array(values, "values")
         if values.shape[-1:] != (self.num_states,):
             raise ValueError(f"values must end in {self.num_states} states; got {values.shape}.")
-        return _expect(self, jnp.asarray(values, jnp.promote_types(values.dtype, self.dtype)))
+        return _expect(self, jnp.asarray(values, float_dtype(values, self.probabilities)))
 
     def __repr__(self) -> str:
         if np.ndim(self.probabilities) < 3:  # JAX may fill a pytree with placeholders.

@@ -147,7 +147,7 @@ def solve_goals(
     colouring = colour(table) if is_narrow(table) and _is_large(mdp, goals) else None
 
     def passes(bound: jax.Array) -> jax.Array:
-        return accuracy.accepts(bound) if careful else bound <= accuracy.aim()
+        return accuracy.accepts(bound) if careful else bound <= accuracy.aim(mdp.num_states)
 
     def solve_block(state: tuple[Any, ...]) -> tuple[tuple[Any, ...], jax.Array]:
         cost, policy, bound, block = state

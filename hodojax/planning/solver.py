@@ -48,9 +48,10 @@ class Accuracy(NamedTuple):
     def tolerance(self, default: Any) -> jax.Array:
         return jnp.where(self.tol == 0, default, self.tol)
 
-    def aim(self, scale: Any = 1.0) -> jax.Array:
+    def aim(self, num_states: int, scale: Any = 1.0) -> jax.Array:
         """The bound beyond which the careful path is worth its time."""
-        return self.tolerance(1000 * epsilon(self.tol.dtype) * scale)
+        spacings = 32 if num_states < 256 else 1000
+        return self.tolerance(spacings * epsilon(self.tol.dtype) * scale)
 
     def accepts(self, bound: jax.Array, scale: Any = 1.0) -> jax.Array:
         return (bound <= self.tolerance(LOOSEST_DEFAULT * scale)) & (bound < jnp.inf)
@@ -87,7 +88,7 @@ def solve(
         return unit * accuracy.tolerance(2 * eps * scale(values)) / 2
 
     def aim(estimate: Estimate) -> jax.Array:
-        return accuracy.aim(scale(estimate.values))
+        return accuracy.aim(num_states, scale(estimate.values))
 
     def proven(estimate: Estimate) -> jax.Array:
         return jnp.all(estimate.bound <= aim(estimate))

@@ -1,0 +1,87 @@
+"""Independent answers in float64: closed forms, linear programs and plain loops."""
+
+import numpy as np
+from scipy.optimize import brentq, linprog
+
+
+def dense(mdp):
+    """The stored model with its rows normalised, which is what bounds refer to."""
+    if mdp.successors is None:
+        P = np.asarray(mdp.probabilities, float)
+    else:
+        P = np.zeros((mdp.num_states, mdp.num_actions, mdp.num_states))
+        state, action, _ = np.indices(mdp.successors.shape)
+        np.add.at(P, (state, action, np.asarray(mdp.successors)), np.asarray(mdp.probabilities))
+    return P / P.sum(-1, keepdims=True)
+
+
+def hitting_lp(mdp, goal):
+    """Least costs to one goal, by a linear program whose policy is then evaluated exactly."""
+    P, costs = dense(mdp), np.asarray(mdp.costs, float)
+    kept = np.ones(len(P), bool)
+    while True:
+        safe = np.isfinite(costs) & (P[..., ~kept].sum(-1) == 0)
+        reached = np.arange(len(P)) == goal
+        for _ in P:
+            reached |= (safe & (P[..., reached].sum(-1) > 0)).any(1)
+        if (reached == kept).all():
+            break
+        kept = reached
+    value = np.where(kept, 0.0, np.inf)
+    kept[goal] = False
+    if kept.any():
+        rows = (np.eye(len(P))[:, None] - P)[..., kept]
+        usable = safe & kept[:, None]
+        value[kept] = _polished(rows[kept], np.where(usable, costs, np.inf)[kept])
+    return value
+
+
+def values_lp(mdp, gamma):
+    P, available = dense(mdp), np.isfinite(mdp.costs)
+    costs = np.where(available, -np.asarray(mdp.rewards, float), np.inf)
+    return -_polished(np.eye(len(P))[:, None] - gamma * P, costs)
+
+
+def _polished(rows, costs):
+    usable, state = np.isfinite(costs), np.arange(len(costs))
+    value = linprog(-np.ones(len(costs)), rows[usable], costs[usable], bounds=(None, None)).x
+    for _ in range(5):
+        policy = np.argmin(costs - rows @ value, 1)
+        value = np.linalg.solve(rows[state, policy], costs[state, policy])
+    return value
+
+
+def random_trappy_matrix(seed, num_states=10, num_actions=3):
+    """P with at most three successors, peaked rows and absorbing traps, and uneven costs."""
+    rng = np.random.default_rng(seed)
+    P = np.zeros((num_states, num_actions, num_states))
+    for row in P.reshape(-1, num_states):
+        targets = rng.choice(num_states, rng.integers(1, 4), replace=False)
+        row[targets] = rng.dirichlet(np.full(len(targets), rng.choice([0.5, 5]))) + 0.002
+    for trap in rng.choice(num_states, rng.integers(0, 3)):
+        P[trap] = np.eye(num_states)[trap]
+    costs = 10 ** rng.uniform(-1, 1, (num_states, num_actions))
+    costs[:, 1:][rng.random((num_states, num_actions - 1)) < 0.1] = np.inf
+    return P / P.sum(-1, keepdims=True), rng.normal(size=costs.shape), costs
+
+
+def relative_error(found, true):
+    """The largest relative error, after checking that the same entries are infinite."""
+    found, true = np.asarray(found, float), np.asarray(true, float)
+    np.testing.assert_array_equal(np.isposinf(found), np.isinf(true))
+    positive = np.isfinite(true) & (true > 0)
+    assert not found[true == 0].any()
+    return np.max(abs(found[positive] / true[positive] - 1), initial=0)
+
+
+def square_costs(p):
+    far = 1 / max(p, 0.5)
+    return np.array([[0, 1, 1, far], [1, 0, far, 1], [1, far, 0, 1], [far, 1, 1, 0]])
+
+
+def square_curvature(p):
+    """The root of 1 − 2 cos √K + cos(√K / p)."""
+    far = 1 / max(p, 0.5)
+    if far > 2**0.5:
+        return brentq(lambda k: 1 - 2 * np.cos(k) + np.cos(k * far), 1e-3, np.pi / 2 + 1e-9) ** 2
+    return -(brentq(lambda k: (1 + np.cosh(k * far)) / np.cosh(k) - 2, 1e-3, 200) ** 2)

@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from numpy.testing import assert_allclose
+
+from hodojax.cli import main
+from tests.references import square_costs
+
+
+@pytest.fixture
+def hodojax(tmp_path, monkeypatch, capsys):
+    """Run a command in this process, which spares compiling again. Returns status and output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["hodojax", *arguments])
+        with pytest.raises(SystemExit) as end:
+            main()
+        return end.value.code, *capsys.readouterr()
+
+    yield run
+    jax.config.update("jax_enable_x64", False)
+
+
+def test_analyze_the_square(hodojax):
+    status, out, progress = hodojax("analyze", "square", "--p", "0.6", "--json", "--out", "o")
+    facts = json.loads(out)
+    assert (status, facts["geometry"], facts["is_euclidean"]) == (0, "spherical", False)
+    assert facts["curvature"] == pytest.approx(2.067678)
+    assert "Solving" in progress
+    with np.load("o/results.npz") as results:
+        assert_allclose(results["cost"], square_costs(0.6))
+        assert (results["points"].shape, results["version"]) == ((4, 2), 1)
+    assert imread("o/figure.png").std() > 0.1
+
+
+def test_analyze_says_what_it_did_with_an_awkward_model(hodojax):
+    status, out, _ = hodojax("analyze", "FrozenLake-v1")
+    words = " ".join(out.split())
+    assert status == 0
+    assert "156 of 240 pairs are unreachable" in words
+    assert "uses the mean of the two" in words
+    assert "all reach each other: 4 states" in words
+
+
+def test_analyze_a_table_whose_names_look_like_markup(hodojax, tmp_path):
+    names = ["$\\a$", "[/b]", "c", "d"]
+    rows = [",".join([n, *map(str, row)]) for n, row in zip(names, square_costs(0.8), strict=True)]
+    (tmp_path / "$\\x$.csv").write_text("\n".join(rows))
+    status, out, _ = hodojax("analyze", "$\\x$.csv")
+    assert status == 0
+    assert "hyperbolic space fits best, K = -5.895" in out
+    assert np.load("hodojax-out/results.npz")["state_names"].tolist() == names
+
+
+def test_analyze_a_sample_of_goals(hodojax):
+    status, out, _ = hodojax("analyze", "ring", "--goals", "4")
+    results = np.load("hodojax-out/results.npz")
+    apart = abs(results["goals"][:, None] - np.arange(24))
+    assert_allclose(results["cost"], np.minimum(apart, 24 - apart))
+    assert status == 0
+    assert "a sample of 4 goals" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere"], "built-in name"),
+        (["missing.map"], "missing.map: No such file"),
+        (["rooms", "--slip", "2"], "slip must lie in [0, 1]"),
+        (["Taxi-v4", "--slip", "0.1"], "slip does not apply"),
+        (["d.csv", "--diagonal"], "diagonal does not apply"),
+        (["square", "--out", "taken"], "choose another --out"),
+    ],
+)
+def test_bad_input_is_one_message_and_status_2(hodojax, tmp_path, arguments, message):
+    (tmp_path / "taken").touch()
+    status, out, error = hodojax("analyze", *arguments)
+    assert (status, out, error.count("\n")) == (2, "", 1)
+    assert message in error
+
+
+def test_the_command_runs_on_its_own():
+    done = subprocess.run(
+        [sys.executable, "-m", "hodojax", "--help"], capture_output=True, text=True
+    )
+    assert done.returncode == 0
+    assert "analyze" in done.stdout

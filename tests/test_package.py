@@ -1,0 +1,72 @@
+"""Promises about the package as a whole."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import hodojax as hj
+from hodojax.core import memory
+
+LAYERS = [
+    {"core"},
+    {"model"},
+    {"planning", "geometry"},
+    {"composition"},
+    {"files", "pictures"},
+    {"cli"},
+]
+
+GRID = hj.envs.rooms(3, 6, slip=0.2)
+MATRIX = hj.envs.random_mdp(12, 2, 12)
+KERNELS = {
+    "hitting_costs": (hj.hitting_costs, GRID),
+    "goal_q_values": (lambda mdp: hj.goal_q_values(mdp, hj.hitting_costs(mdp).cost), MATRIX),
+    "value_iteration": (lambda mdp: hj.value_iteration(mdp, 0.9), GRID),
+    "policy_costs": (lambda mdp: hj.policy_costs(mdp, np.zeros((12, 12), int)), MATRIX),
+    "policy_values": (lambda mdp: hj.policy_values(mdp, np.full((12, 2), 0.5), 0.9), MATRIX),
+    "measures": (
+        lambda d: [f(d) for f in (hj.schoenberg, hj.asymmetry, hj.triangle_violations)],
+        9,
+    ),
+    "embed": (lambda d: hj.embed(d, geometry="auto"), 1100),
+    "embed a simplex": (lambda d: hj.embed(d, geometry="auto"), 4),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_kernels_export_for_accelerators_at_full_precision(name, monkeypatch):
+    monkeypatch.setattr(memory.jax, "default_backend", lambda: "gpu")
+    kernel, argument = KERNELS[name]
+    if isinstance(argument, int):
+        argument = jax.ShapeDtypeStruct((argument, argument), np.float32)
+    flat = jax.jit(lambda *leaves: jax.tree.leaves(kernel(tree.unflatten(leaves))))
+    leaves, tree = jax.tree.flatten(argument)
+    program = jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
+    assert "callback" not in program
+    products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
+    assert all("HIGHEST" in line for line in products)
+
+
+def test_importing_is_light_and_sets_no_flag():
+    code = (
+        "import sys, jax; before = dict(jax.config.values); from hodojax import *; "
+        "assert before.items() <= jax.config.values.items(); "
+        "assert not {'flax', 'pandas', 'matplotlib', 'plotly', 'gymnasium'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_imports_point_downward():
+    root = Path(hj.__file__).parent
+    depth = {package: level for level, layer in enumerate(LAYERS) for package in layer}
+    for path in root.glob("*/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("hodojax."):
+                assert depth[node.module.split(".")[1]] <= depth[path.relative_to(root).parts[0]], (
+                    path
+                )
