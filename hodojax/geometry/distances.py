@@ -179,7 +179,7 @@ def _asymmetry(matrix: jax.Array) -> Asymmetry:
 def _triangle_violations(matrix: jax.Array, rtol: jax.Array) -> TriangleViolations:
     size = len(matrix)
 
-    def shorten(best: jax.Array, through: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+    def shorten(best: jax.Array, through: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         for into, out in zip(*through, strict=True):
             detour = into[:, None] + out
             best = jnp.where(detour < best, detour, best)

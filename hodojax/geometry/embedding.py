@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
@@ -12,13 +13,13 @@ from hodojax.core.arrays import is_traced
 from hodojax.core.failure import USE_FLOAT64, ConvergenceError, check_count, failed, spoil_unless
 from hodojax.core.loops import choose
 from hodojax.geometry.distances import Normalised, normalised
-from hodojax.geometry.fitting import fit_curved, fit_flat, stress_noise
+from hodojax.geometry.fitting import Fit, fit_curved, fit_flat, stress_noise
 from hodojax.geometry.simplex import is_simplex
 from hodojax.geometry.spaces import polar
 
 Geometry = Literal["euclidean", "spherical", "hyperbolic", "auto"]
 
-_FITS = {
+_FITS: dict[str, Callable[[jax.Array, int], Fit]] = {
     "euclidean": fit_flat,
     "hyperbolic": partial(fit_curved, sign=-1),
     "spherical": partial(fit_curved, sign=1),

@@ -71,7 +71,7 @@ def _least_stress(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The best |K|, the points there, and success."""
 
-    def objective(size: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    def objective(size: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         placed = place(distances, dim, sign, size)
         square = _squared_stress(curved_distances(placed[0], sign, size), distances)
         # Flat space wins ties: points on a line, for one, fit every curvature.

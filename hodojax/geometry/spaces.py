@@ -55,7 +55,9 @@ def tangent(distances: jax.Array, sign: Sign, size: jax.Array) -> Tangent:
     return Tangent(gram * scaling[:, None] * scaling, scaling, height, weights)
 
 
-def place(distances: jax.Array, dim: int, sign: Sign, size: jax.Array) -> tuple[jax.Array, ...]:
+def place(
+    distances: jax.Array, dim: int, sign: Sign, size: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """Classical scaling at curvature sign × size. Returns the points and success."""
     kappa, plane = _kappa(size), tangent(distances, sign, size)
     factor, ok = leading_factor(plane.gram, dim)

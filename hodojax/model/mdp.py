@@ -208,7 +208,8 @@ def _checked(mdp: MDP) -> dict[str, Any]:
     successors, probabilities, rewards, costs, positions, initial = (
         None if value is None else as_host_array(value, name) for name, value in given
     )
-    shape = np.shape(probabilities)
+    assert probabilities is not None
+    shape = probabilities.shape
     if successors is None:
         checks.check_matrix_shape(shape, "SAS")
     elif len(shape) != 3 or 0 in shape or successors.shape != shape:

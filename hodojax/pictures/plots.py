@@ -50,7 +50,7 @@ def plot_map(
         ax.set(facecolor=_WALL, xlabel="column", ylabel="row")
         _whole_ticks(ax)
     else:
-        ax.scatter(*positions.T[::-1], c=colours, s=_dot_size(len(positions)))
+        ax.scatter(positions[:, 1], positions[:, 0], c=colours, s=_dot_size(len(positions)))
         ax.set_aspect("equal")
         ax.invert_yaxis()
     if mark is not None:
@@ -67,7 +67,7 @@ def plot_matrix(
     steps = [-(-length // 1024) for length in matrix.shape]
     shown = np.ma.masked_invalid(matrix[:: steps[0], :: steps[1]])
     extent = -0.5, matrix.shape[1] - 0.5, len(matrix) - 0.5, -0.5
-    ax.imshow(shown, scale.cmap, scale.norm, aspect="auto", extent=extent, interpolation="nearest")
+    ax.imshow(scale.to_rgba(shown), aspect="auto", extent=extent, interpolation="nearest")
     _whole_ticks(ax)
     if names is not None and len(names) == len(matrix) <= _MOST_NAMES:
         short = [_short(name) for name in names]
@@ -96,7 +96,9 @@ def plot_embedding(
     colours: Any = BLUE
     if values is not None:
         colours = (scale or colour_scale(values)).to_rgba(np.ma.masked_invalid(values))
-    ax.scatter(*points.T, c=colours, s=_dot_size(len(points)), linewidths=0, zorder=2)
+    ax.scatter(
+        points[:, 0], points[:, 1], c=colours, s=_dot_size(len(points)), linewidths=0, zorder=2
+    )
     if hyperbolic:
         ax.add_patch(Circle((0, 0), 1, fill=False, color=GREY))
         ax.set(xticks=[], yticks=[], frame_on=False, xlabel="Poincaré disc")

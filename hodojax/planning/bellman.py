@@ -81,7 +81,7 @@ def fold_actions(
 
     Narrow tables unroll, so that no [S, A, lanes] array is ever written.
     """
-    actions = np.arange(table.cost.shape[1], dtype=np.int32)
+    actions: Any = np.arange(table.cost.shape[1], dtype=np.int32)
     if is_narrow(table):
         terms = (term(jax.tree.map(lambda x, a=a: x[:, a], table), a) for a in actions)
         return reduce(combine, terms)

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 
 from hodojax.core.arrays import epsilon
-from hodojax.core.loops import apart
+from hodojax.core.loops import apart, choose
 from hodojax.model.rows import roundings, sum_rows, take
 from hodojax.planning.bellman import Bellman, fold_actions
 
@@ -82,8 +82,7 @@ def gaps(
 
     def better(a: Gaps, b: Gaps) -> Gaps:
         wins = b.least < a.least
-        chosen = (jnp.where(wins, new, old) for old, new in zip(a[:3], b[:3], strict=True))
-        return Gaps(*chosen, jnp.maximum(a.below, b.below))
+        return choose(wins, b, a)._replace(below=jnp.maximum(a.below, b.below))
 
     return fold_actions(table, action, better)
 

@@ -1,0 +1,1 @@
+"""hodojax beside its peers, on the same work at the same accuracy. Run `python -m benchmarks`."""
