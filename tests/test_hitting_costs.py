@@ -193,3 +193,10 @@ def test_new_values_compile_nothing(compilations):
     assert not compilations
     jax.jit(lambda x: x + 17)(1)
     assert compilations
+
+
+def test_a_large_model_that_is_a_constant_of_a_jitted_function():
+    mdp = hj.envs.ring(256)
+    apart = abs(np.arange(256)[:, None] - np.arange(256))
+    cost = jax.jit(lambda: hj.hitting_costs(mdp).cost)()
+    np.testing.assert_array_equal(cost, np.minimum(apart, 256 - apart))

@@ -16,6 +16,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_eager(*trees: Any) -> bool:
+    """Whether work on these values gives concrete results. Inside `jit`, no work does."""
+    return not is_traced(trees, jax.device_put(0))
+
+
 def as_array(value: Any, name: str) -> AnyArray:
     """A real array. Concrete input stays in NumPy, where checking it compiles nothing."""
     if isinstance(value, jax.Array):

@@ -74,6 +74,11 @@ def is_narrow(table: Bellman) -> bool:
     return table.successors is not None and width <= CHUNK and num_actions * width <= 48
 
 
+def is_deterministic(table: Bellman) -> bool:
+    """Whether the shape alone shows that each action has one outcome."""
+    return table.weights.shape[-1] == 1
+
+
 def fold_actions(
     table: Bellman, term: Callable[[Bellman, jax.Array], T], combine: Callable[[T, T], T]
 ) -> T:
@@ -98,14 +103,17 @@ def least(best: jax.Array, other: jax.Array) -> jax.Array:
 def backup(table: Bellman, values: jax.Array) -> jax.Array:
     """The right-hand side of the equation, for every state of `table`."""
 
-    def action_value(rows: Bellman, _: jax.Array) -> jax.Array:
+    def action_value(rows: Bellman, action: jax.Array) -> jax.Array:
         if rows.successors is None:
             lost = jnp.isinf(values)
             both = jnp.concatenate([jnp.where(lost, 0, values), lost.astype(values.dtype)], -1)
             ahead, risk = jnp.split(jnp.matmul(rows.weights, both, precision="highest"), 2, -1)
             return jnp.where(risk > 0, jnp.inf, rows.cost[:, None] + ahead)
         ahead = sum_rows(rows.weights, rows.successors, lambda w, s: w[:, None] * take(values, s))
-        # 0 × inf arises only in a row that is inf anyway; `least` turns its NaN into that.
-        return least(jnp.asarray(jnp.inf, values.dtype), rows.cost[:, None] + ahead)
+        value = rows.cost[:, None] + ahead
+        # 0 × inf arises only in a row that is inf anyway. `least` passes over the NaN in any action
+        # but the first.
+        later = isinstance(action, np.integer) and action > 0
+        return value if later else least(jnp.asarray(jnp.inf, values.dtype), value)
 
     return fold_actions(table, action_value, least)

@@ -72,9 +72,9 @@ def solve_values(
     valid = is_valid(mdp) & (discount.gamma >= 0) & (discount.complement > 0)
     valid &= available.any(1).all()
     table = bellman(mdp, jnp.where(available, -mdp.rewards, jnp.inf), discount)
-    everywhere = jnp.ones((mdp.num_states, 1), bool)
+    start = jnp.full((mdp.num_states, 1), jnp.where(valid, 0, jnp.inf), mdp.dtype)
     criterion = Criterion(relative=False, roundings=roundings)
-    found = solve(table, criterion, accuracy, ~everywhere, everywhere & valid, jnp.int32(0))
+    found = solve(table, criterion, accuracy, jnp.zeros(start.shape, bool), start, jnp.int32(0))
     value = 0 - found.values[:, 0]
     bound = jnp.where(valid, found.bound[0], jnp.inf)
     converged = accuracy.accepts(bound, abs(value).max())

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hodojax.core.arrays import as_array, as_host_array, is_traced, to_device
+from hodojax.core.arrays import as_array, as_host_array, is_eager, is_traced, to_device
 from hodojax.core.failure import spoil_unless
 from hodojax.core.loops import apart, iterate
 from hodojax.core.memory import on_cpu, require_memory
@@ -17,7 +17,7 @@ from hodojax.model.checks import check_indices, refuse
 from hodojax.model.mdp import MDP, dynamics, is_valid
 from hodojax.planning.bellman import Discount, bellman, is_narrow
 from hodojax.planning.certificate import Criterion
-from hodojax.planning.reachability import WORD, pack_goals, sure_to_arrive, unpack
+from hodojax.planning.reachability import WORD, pack_goals, sure_to_arrive, unpack, unpack_counts
 from hodojax.planning.solver import Accuracy, require_convergence, solve
 from hodojax.planning.sweeps import colour
 
@@ -65,9 +65,9 @@ def hitting_costs(
     discount = Discount.of(gamma, mdp.dtype, allow_one=True)
     accuracy = Accuracy.of(tol, max_iterations, mdp.dtype)
     problem = mdp, goals, discount, accuracy
-    if _is_large(mdp, goals) and not is_traced(problem):
+    if _is_large(mdp, goals) and is_eager(problem):
         # The careful path is most of the compile time and few models need it, so try without.
-        result = solve_goals(*problem, throw=True, careful=False)
+        result = _solve_quickly(*problem)
         if result.converged:
             return result
         del result
@@ -143,8 +143,14 @@ def solve_goals(
     if len(starts) > 1:
         goals = goals[(starts[:, None] + np.arange(lanes)).ravel()]
     goal_words = pack_goals(goals, mdp.num_states)
-    finite_words, depth = sure_to_arrive(table, goal_words)
-    colouring = colour(table) if is_narrow(table) and _is_large(mdp, goals) else None
+    reach = sure_to_arrive(table, goal_words)
+    colouring = (
+        colour(table)
+        if is_narrow(table) and _is_large(mdp, goals) and not len(reach.moves)
+        else None
+    )
+
+    cheapest = table.cost.min()
 
     def passes(bound: jax.Array) -> jax.Array:
         return accuracy.accepts(bound) if careful else bound <= accuracy.aim(mdp.num_states)
@@ -152,16 +158,23 @@ def solve_goals(
     def solve_block(state: tuple[Any, ...]) -> tuple[tuple[Any, ...], jax.Array]:
         cost, policy, bound, block = state
         words = -(-lanes // WORD)
-        packed = [
-            lax.dynamic_slice_in_dim(every, block * words, words, 1)
-            for every in (goal_words, finite_words)
-        ]
-        goal, finite = apart(lambda: [unpack(some, lanes) for some in packed])
-        found = solve(table, criterion, accuracy, goal, finite, depth, colouring, careful)
+        *packed, moves = (
+            lax.dynamic_slice_in_dim(every, block * words, words, -1)
+            for every in (goal_words, reach.finite, reach.moves)
+        )
+
+        def unpacked() -> tuple[jax.Array, jax.Array]:
+            goal, finite = (unpack(some, lanes) for some in packed)
+            # Exact where every move costs the same, and otherwise too low, as a start must be.
+            count = unpack_counts(moves, lanes).astype(mdp.dtype)
+            return goal, jnp.where(finite, jnp.where(count > 0, count * cheapest, 0), jnp.inf)
+
+        goal, start = apart(unpacked)
+        found = solve(table, criterion, accuracy, goal, start, reach.depth, colouring, careful)
         values, actions = apart(lambda: (found.values.T, found.policy.T))
-        start = jnp.minimum(block * lanes, num_goals - lanes)
-        cost = lax.dynamic_update_slice_in_dim(cost, values, start, 0)
-        policy = lax.dynamic_update_slice_in_dim(policy, actions, start, 0)
+        row = jnp.minimum(block * lanes, num_goals - lanes)
+        cost = lax.dynamic_update_slice_in_dim(cost, values, row, 0)
+        policy = lax.dynamic_update_slice_in_dim(policy, actions, row, 0)
         bound = jnp.maximum(bound, found.bound.max())
         return (cost, policy, bound, block + 1), throw & ~passes(bound)
 
@@ -178,6 +191,13 @@ def solve_goals(
     if throw and careful:
         cost, policy = spoil_unless(converged, (cost, policy))
     return HittingCosts(cost, policy, bound, converged)
+
+
+# That pass splits each reduction into several CPU kernels, which are a fifth of the compile time.
+_solve_quickly = jax.jit(
+    partial(solve_goals, throw=True, careful=False),
+    compiler_options={"xla_disable_hlo_passes": "tree_reduction_rewriter"},
+)
 
 
 def _is_large(mdp: MDP, goals: jax.Array) -> bool:

@@ -62,12 +62,12 @@ def solve(
     criterion: Criterion,
     accuracy: Accuracy,
     goal: jax.Array,
-    finite: jax.Array,
+    start: jax.Array,
     depth: jax.Array,
     colouring: Colouring | None = None,
     careful: bool = True,
 ) -> Estimate:
-    """Values that are 0 on `goal` and inf off `finite`, both [S, lanes], with their proof.
+    """Values that are 0 on `goal` and inf where `start` is, both [S, lanes], with their proof.
 
     `depth` is about the most moves that any state needs to reach its goal. Unless `careful`, stop
     after the first round of sweeps.
@@ -75,7 +75,7 @@ def solve(
     num_states, lanes = goal.shape
     dtype = table.cost.dtype
     eps = epsilon(dtype)
-    active = finite & ~goal
+    active = (start < jnp.inf) & ~goal
     unit = jnp.where(
         jnp.isfinite(table.cost), table.cost if criterion.relative else table.exit, jnp.inf
     ).min()
@@ -97,7 +97,6 @@ def solve(
         values, settled = _sweep(table, colouring, values, goal, threshold, limit)
         return certify(table, criterion, values, active), settled
 
-    start = jnp.where(finite, 0, jnp.inf).astype(dtype)
     usual = jnp.minimum(budget, 256 + 16 * depth) if criterion.relative else budget
     if not careful:
         return sweep_round(start, usual)[0]

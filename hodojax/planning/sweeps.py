@@ -1,7 +1,7 @@
 """Value iteration over a block of lanes. These loops only estimate; `certificate` proves."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,10 @@ from hodojax.core.loops import iterate
 from hodojax.model.rows import fold_rows, take
 from hodojax.planning.bellman import Bellman, backup, fold_actions, least
 
-T = TypeVar("T")
 Pair = tuple[jax.Array, jax.Array]
 Threshold = Callable[[jax.Array], jax.Array]
 """From the current values to the change that counts as settled."""
+_Sweeping = tuple[Pair, jax.Array, jax.Array, jax.Array]
 
 
 class Colouring(NamedTuple):
@@ -45,7 +45,9 @@ def colour(table: Bellman) -> Colouring:
     side = iterate(adopt, 2 * jnp.arange(num_states, dtype=jnp.int32), num_states)[0] & 1
     odd = jnp.cumsum(side, dtype=jnp.int32)
     rank = jnp.where(side, odd - 1, jnp.arange(num_states, dtype=jnp.int32) - odd)
-    exists = jnp.all(~moves | (take(side, successors) != side[:, None])) & (rank.max() < capacity)
+    exists = jnp.all(
+        (~moves | (take(side, successors) != side[:, None])) & (rank < capacity)[:, None]
+    )
     rank = jnp.minimum(rank, capacity - 1)
     slot = side * capacity + rank
     members = (
@@ -89,20 +91,27 @@ def _alternate(
 ) -> tuple[Pair, jax.Array]:
     # Two buffers that each feed the other let XLA write in place. With one buffer it copies after
     # every backup, and updating slices of one buffer defeats its vectoriser.
-    stride = 4 if len(values[0]) > 32 else 1  # Testing for change costs about one backup.
-
     def both(_: int, pair: Pair) -> Pair:
-        first = jnp.where(goals[0], pair[0], backup(tables[0], pair[1]))
-        return first, jnp.where(goals[1], pair[1], backup(tables[1], first))
+        first = jnp.where(goals[0], 0, backup(tables[0], pair[1]))
+        return first, jnp.where(goals[1], 0, backup(tables[1], first))
 
-    def step(pair: Pair) -> tuple[Pair, jax.Array]:
-        before = lax.fori_loop(0, stride - 1, both, pair) if stride > 1 else pair
-        after = both(0, before)
+    def step(state: _Sweeping) -> tuple[_Sweeping, jax.Array]:
+        before, stride, left, _ = state
+        after = lax.fori_loop(0, stride, both, before) if long else both(0, before)
         noise = epsilon(after[1].dtype) / 2 * abs(after[1])
         change = abs(after[1] - before[1])
-        return after, jnp.where(change > noise, change, 0).max() <= threshold(after[1])
+        change, enough = jnp.where(change > noise, change, 0).max(), threshold(after[1])
+        left -= 2 * stride
+        if long:  # Testing for change costs as much as a backup, so it is rare until the end nears.
+            stride = jnp.log2(change / enough).astype(jnp.int32) // 2 - 1
+            stride = jnp.clip(jnp.minimum(stride, left // 2), 1, 8)
+        settled = change <= enough
+        return (after, stride, left, settled), settled | (left <= 0)
 
-    return iterate(step, values, -(-limit // (2 * stride)))[:2]
+    long = len(values[0]) > 32
+    start = values, jnp.int32(1), limit.astype(jnp.int32), jnp.asarray(False)
+    values, _, _, settled = iterate(step, start, limit)[0]
+    return values, settled
 
 
 def luckiest_costs(table: Bellman, goal: jax.Array) -> jax.Array:
