@@ -1,5 +1,6 @@
 """Certified distances between the states of a decision process, and their geometry."""
 
+from hodojax.composition.sweeping import sweep
 from hodojax.core.failure import ConvergenceError
 from hodojax.files.distances import load_distances
 from hodojax.files.gymnasium import from_gymnasium
@@ -17,7 +18,8 @@ from hodojax.model import envs
 from hodojax.model.mdp import MDP
 from hodojax.planning.discounted import Values, value_iteration
 from hodojax.planning.evaluation import PolicyCosts, PolicyValues, policy_costs, policy_values
-from hodojax.planning.hitting import HittingCosts, goal_q_values, hitting_costs
+from hodojax.planning.goals import HittingCosts
+from hodojax.planning.hitting import goal_q_values, hitting_costs
 
 __version__ = "0.1.0"
 
@@ -45,6 +47,7 @@ __all__ = [
     "policy_values",
     "save",
     "schoenberg",
+    "sweep",
     "triangle_violations",
     "value_iteration",
 ]

@@ -19,7 +19,8 @@ from hodojax.files.distances import load_distances
 from hodojax.files.reading import call_with_options, naming
 from hodojax.model.mdp import MDP
 from hodojax.pictures.figures import analysis_figure, save_figure
-from hodojax.planning.hitting import HittingCosts, hitting_costs
+from hodojax.planning.goals import HittingCosts
+from hodojax.planning.hitting import hitting_costs
 
 _MOST_IN_FLOAT64 = 2**20
 """Up to this many costs, double precision takes no time to speak of."""

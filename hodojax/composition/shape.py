@@ -13,10 +13,11 @@ from hodojax.geometry.distances import (
     TriangleViolations,
     asymmetry,
     largest_component,
+    normalised,
     triangle_violations,
 )
-from hodojax.geometry.embedding import Embedding, embed
-from hodojax.geometry.spectrum import Spectrum, schoenberg
+from hodojax.geometry.embedding import Embedding, embedding_of
+from hodojax.geometry.spectrum import Spectrum, spectrum_of
 
 MOST_POINTS = 4096
 """The spectrum and the triangle test take cubic time, so larger matrices are sampled."""
@@ -52,14 +53,13 @@ def measure_shape(
     rows = fixed_sample(len(cost), MOST_POINTS)
     sampled = rows if goals is None else goals[rows]
     matrix = np.asarray(cost)[np.ix_(rows, sampled)]
+    kept = largest_component(matrix)
     announce("Measuring asymmetry and triangles")
     lopsided = asymmetry(matrix)
-    triangles = jax.block_until_ready(triangle_violations(matrix, rtol=min(3 * rtol + 1e-6, 1)))
-    kept = largest_component(matrix)
-    matrix = matrix if len(kept) == len(matrix) else matrix[np.ix_(kept, kept)]
-    announce("Taking the spectrum")
-    spectrum = jax.block_until_ready(schoenberg(matrix, symmetrize=True, rtol=min(rtol, 1)))
-    announce("Fitting the curvature")
-    embedding = embed(matrix, dim, geometry="auto", symmetrize=True, throw=False)
-    jax.block_until_ready(embedding)
+    unit = normalised(matrix if len(kept) == len(matrix) else matrix[np.ix_(kept, kept)], True)
+    # Nothing waits from here to the end, so the device works while the embedding compiles.
+    triangles = triangle_violations(matrix, rtol=min(3 * rtol + 1e-6, 1))
+    announce("Taking the spectrum and fitting the curvature")
+    spectrum = spectrum_of(unit, min(rtol, 1.0))
+    embedding = jax.block_until_ready(embedding_of(unit, dim, "auto")[0])
     return Shape(sampled, sampled[kept], lopsided, triangles, spectrum, embedding)

@@ -1,5 +1,6 @@
 """Turning users' values into arrays, whether they are concrete or traced."""
 
+from functools import reduce
 from typing import Any
 
 import jax
@@ -68,6 +69,11 @@ def to_device(array: AnyArray, dtype: DTypeLike) -> jax.Array:
 def epsilon(dtype: DTypeLike) -> float:
     """The spacing of floats just above 1."""
     return float(jnp.finfo(dtype).eps)
+
+
+def sum_last(array: jax.Array) -> jax.Array:
+    """`array.sum(-1)`. A short axis is unrolled, which is many times faster on a CPU under vmap."""
+    return reduce(jnp.add, jnp.unstack(array, axis=-1)) if array.shape[-1] <= 8 else array.sum(-1)
 
 
 def first_index(mask: AnyArray) -> tuple[int, ...]:

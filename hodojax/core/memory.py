@@ -11,10 +11,15 @@ def on_cpu() -> bool:
 
 
 def device_bytes() -> float:
-    """The memory of the default device; unlimited where the platform does not say."""
+    """The memory of the default device."""
     stats = jax.local_devices()[0].memory_stats()
     if stats and "bytes_limit" in stats:
         return stats["bytes_limit"]
+    return host_bytes()
+
+
+def host_bytes() -> float:
+    """This machine's memory; unlimited where the platform does not say."""
     if hasattr(os, "sysconf"):
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return float("inf")

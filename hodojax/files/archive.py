@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hodojax.files.atomic import PathLike, atomic_write
+from hodojax.core.atomic import PathLike, atomic_write
 
 VERSIONS = {"mdp": 1, "results": 1}
 """The version that is written for each kind of archive; docs/formats.md describes them."""

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from hodojax.core.arrays import first_index
-from hodojax.files.atomic import PathLike
+from hodojax.core.atomic import PathLike
 from hodojax.files.reading import naming
 from hodojax.files.tables import Row, is_number, parse_numbers, read_rows
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from hodojax.core.atomic import PathLike
 from hodojax.files.archive import read_archive, write_archive
-from hodojax.files.atomic import PathLike
 from hodojax.files.maps import read_grid, read_moving_ai
 from hodojax.files.reading import call_with_options, naming
 from hodojax.model.mdp import MDP

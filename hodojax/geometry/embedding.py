@@ -2,9 +2,8 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +12,13 @@ from hodojax.core.arrays import is_traced
 from hodojax.core.failure import USE_FLOAT64, ConvergenceError, check_count, failed, spoil_unless
 from hodojax.core.loops import choose
 from hodojax.geometry.distances import Normalised, normalised
-from hodojax.geometry.fitting import Fit, fit_curved, fit_flat, stress_noise
+from hodojax.geometry.fitting import fit_curved, fit_flat, stress_noise, through_flat
 from hodojax.geometry.simplex import is_simplex
-from hodojax.geometry.spaces import polar
+from hodojax.geometry.spaces import Sign, polar
 
 Geometry = Literal["euclidean", "spherical", "hyperbolic", "auto"]
 
-_FITS: dict[str, Callable[[jax.Array, int], Fit]] = {
-    "euclidean": fit_flat,
-    "hyperbolic": partial(fit_curved, sign=-1),
-    "spherical": partial(fit_curved, sign=1),
-}
+_SIGNS: dict[str, Sign] = {"hyperbolic": -1, "spherical": 1}
 
 
 @jax.tree_util.register_dataclass
@@ -111,9 +106,9 @@ def embed(
             best estimate quietly.
     """
     check_count(dim, "dim")
-    if geometry != "auto" and geometry not in _FITS:
-        raise ValueError(f"geometry must be one of {[*_FITS, 'auto']}; got {geometry!r}.")
-    result, solved = _embed(normalised(distances, symmetrize), int(dim), geometry)
+    if geometry not in get_args(Geometry):
+        raise ValueError(f"geometry must be one of {get_args(Geometry)}; got {geometry!r}.")
+    result, solved = embedding_of(normalised(distances, symmetrize), int(dim), geometry)
     if throw and is_traced(result):
         return spoil_unless(result.converged, result)
     if throw and failed(solved):
@@ -133,9 +128,14 @@ def embed(
 
 
 @partial(jax.jit, static_argnames=("dim", "geometry"))
-def _embed(distances: Normalised, dim: int, geometry: str) -> tuple[Embedding, jax.Array]:
+def embedding_of(distances: Normalised, dim: int, geometry: str) -> tuple[Embedding, jax.Array]:
+    """`embed` for checked arguments, and whether its iterations ended."""
     unit, scale, valid = distances
-    fits = {name: fit(unit, dim) for name, fit in _FITS.items() if geometry in (name, "auto")}
+    flat = fit_flat(unit, dim)
+    fits = {"euclidean": flat} if geometry not in _SIGNS else {}
+    for name, sign in _SIGNS.items():
+        if geometry in (name, "auto"):
+            fits[name] = fit_curved(unit, dim, sign, flat)
     best, *others = fits.values()
     settled = jnp.asarray(False)
     for other in others:
@@ -143,10 +143,11 @@ def _embed(distances: Normalised, dim: int, geometry: str) -> tuple[Embedding, j
         best = choose(wins & ~settled, other, best)
         # Every Euclidean simplex wraps round some sphere, so that fit is no evidence of curvature.
         settled = is_simplex(len(unit), dim) & (other.curvature != 0)
+    curvature = through_flat(best.curvature, unit, dim) if others else best.curvature
     solved = jnp.stack([fit.solved for fit in fits.values()]).all()
     result = Embedding(
         best.points * scale,
-        best.curvature / scale / scale,
+        curvature / scale / scale,
         best.distances * scale,
         best.stress,
         solved & ~best.at_limit,

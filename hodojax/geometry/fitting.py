@@ -1,16 +1,18 @@
 """Fitting points, and their curvature, to distances whose largest is 1."""
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from hodojax.core.arrays import epsilon, fixed_sample
 from hodojax.core.loops import choose
 from hodojax.geometry.eigen import leading_factor
+from hodojax.geometry.implicit import follow_minimum
 from hodojax.geometry.search import minimise
-from hodojax.geometry.simplex import flattening_size, is_simplex
+from hodojax.geometry.simplex import flattening_size, is_simplex, thickness
 from hodojax.geometry.spaces import Sign, curved_distances, flat_distances, place, root
 from hodojax.geometry.spectrum import gram
 
@@ -40,47 +42,56 @@ def fit_flat(distances: jax.Array, dim: int) -> Fit:
     return Fit(points, jnp.zeros_like(stress), realised, stress, solved, jnp.asarray(False))
 
 
-def fit_curved(distances: jax.Array, dim: int, sign: Sign) -> Fit:
-    """The curvature of this sign, or 0, at which classical scaling has the least stress."""
+def fit_curved(distances: jax.Array, dim: int, sign: Sign, flat: Fit) -> Fit:
+    """The fit at the best curvature of this sign, or `flat` if that does as well."""
     grid = jnp.asarray(_sizes(sign, distances.dtype))
     noise = stress_noise(distances.dtype)
-
-    def finish(size: jax.Array, points: jax.Array, solved: jax.Array) -> Fit:
-        realised = curved_distances(points, sign, size)
-        stress = root(_squared_stress(realised, distances))
-        at_limit = (sign < 0) & (size > 0.95 * grid[-1])
-        return Fit(points, sign * size + 0, realised, stress, solved, at_limit)
-
-    def against_flat(size: jax.Array, found: jax.Array) -> Fit:
-        points, solved = place(distances, dim, sign, size)
-        flat, curved = fit_flat(distances, dim), finish(size, points, solved & found)
-        wins = (flat.stress > noise) & (curved.stress < flat.stress) & (size > 0)
-        return choose(wins | ~curved.solved, curved, flat)
-
+    searched = _sample(distances, dim)
+    frozen = lax.stop_gradient(searched)
     if is_simplex(len(distances), dim):
-        return against_flat(flattening_size(distances, sign, grid), jnp.asarray(True))
+        size, found = flattening_size(frozen, sign, grid), jnp.asarray(True)
+    else:
+        size, found = minimise(lambda size: _misfit(frozen, dim, sign, size), grid)
+    size = _follow_size(size, searched, dim, sign)
+    points, solved = place(distances, dim, sign, size)
+    realised = curved_distances(points, sign, size)
+    stress = root(_squared_stress(realised, distances))
+    at_limit = (sign < 0) & (size > 0.95 * grid[-1])
+    curved = Fit(points, sign * size + 0, realised, stress, solved & found, at_limit)
+    # Flat space wins ties: points on a line, for one, fit every curvature.
+    wins = (stress < flat.stress - noise) & (size > 0)
+    return choose(wins | ~curved.solved, curved, flat)
+
+
+def through_flat(curvature: jax.Array, distances: jax.Array, dim: int) -> jax.Array:
+    """A curvature that was chosen between both signs, with its derivative also where it is 0."""
+
+    def either_side(distances: jax.Array, at: jax.Array) -> jax.Array:
+        sides = (_misfit(distances, dim, sign, sign * at) for sign in get_args(Sign))
+        return jnp.where(at > 0, *sides)
+
+    if len(distances) < dim + 2:
+        return curvature
+    zero = follow_minimum(either_side, -np.inf, np.inf, curvature * 0, _sample(distances, dim))
+    return jnp.where(curvature == 0, zero, curvature)
+
+
+def _follow_size(size: jax.Array, distances: jax.Array, dim: int, sign: Sign) -> jax.Array:
+    most = float(_sizes(sign, distances.dtype)[-1])
+    return follow_minimum(lambda d, at: _misfit(d, dim, sign, at), 0, most, size, distances)
+
+
+def _misfit(distances: jax.Array, dim: int, sign: Sign, size: jax.Array) -> jax.Array:
+    """What the best |K| minimises."""
+    if is_simplex(len(distances), dim):
+        return thickness(distances, sign, size) ** 2
+    points = place(distances, dim, sign, size)[0]
+    return _squared_stress(curved_distances(points, sign, size), distances)
+
+
+def _sample(distances: jax.Array, dim: int) -> jax.Array:
     sample = fixed_sample(len(distances), max(_MOST_SEARCHED, 8 * dim))
-    if len(sample) < len(distances):
-        size, _, found = _least_stress(distances[sample][:, sample], dim, sign, grid)
-        return against_flat(size, found)
-    return finish(*_least_stress(distances, dim, sign, grid))
-
-
-def _least_stress(
-    distances: jax.Array, dim: int, sign: Sign, grid: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The best |K|, the points there, and success."""
-
-    def objective(size: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        placed = place(distances, dim, sign, size)
-        square = _squared_stress(curved_distances(placed[0], sign, size), distances)
-        # Flat space wins ties: points on a line, for one, fit every curvature.
-        favoured = jnp.maximum(jnp.sqrt(square) - stress_noise(size.dtype), 0) ** 2
-        return jnp.where(size == 0, favoured, square), placed
-
-    blank = jnp.zeros((len(distances), dim), distances.dtype), jnp.asarray(False)
-    size, (points, solved), ended = minimise(objective, grid, blank)
-    return size, points, solved & ended
+    return distances[sample][:, sample] if len(sample) < len(distances) else distances
 
 
 def _sizes(sign: Sign, dtype: np.dtype) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""Minimising a stress over one variable: a coarse grid, then Brent's (1973) method."""
+"""Searches over one variable: Brent's (1973) minimiser and Chandrupatla's (1997) root finder."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from hodojax.core.arrays import epsilon
 from hodojax.core.loops import choose, iterate
 
-T = TypeVar("T")
+Function = Callable[[jax.Array], jax.Array]
 
 _GOLDEN = (3 - 5**0.5) / 2
 _STEPS = 100
 
 
-class _Trial(NamedTuple):
+class Trial(NamedTuple):
     x: jax.Array
     f: jax.Array
 
@@ -23,44 +23,62 @@ class _Trial(NamedTuple):
 class _Search(NamedTuple):
     low: jax.Array
     high: jax.Array
-    best: _Trial
-    second: _Trial
-    third: _Trial
+    best: Trial
+    second: Trial
+    third: Trial
     last_step: jax.Array
     earlier_step: jax.Array
 
 
-def minimise(
-    objective: Callable[[jax.Array], tuple[jax.Array, T]], grid: jax.Array, blank: T
-) -> tuple[jax.Array, T, jax.Array]:
+def minimise(objective: Function, grid: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Minimise a squared stress over the range of an increasing, non-negative grid.
 
-    `objective` returns the value and a by-product shaped like `blank`. Returns the minimiser, its
-    by-product and whether the search ended. Of equal values, the first that was tried wins.
-    Both phases share one loop, so that the objective is compiled once.
+    Returns the minimiser and whether the search ended. Of equal values, the first that was tried
+    wins. The scan of the grid and Brent's method share one loop, so the objective compiles once.
     """
 
-    def step(state: tuple[_Search, T, jax.Array]) -> tuple[tuple[_Search, T, jax.Array], jax.Array]:
-        search, product, count = state
+    def step(state: tuple[_Search, jax.Array]) -> tuple[tuple[_Search, jax.Array], jax.Array]:
+        search, count = state
         scanning = count < len(grid)
         x, search = choose(
             scanning, (grid[jnp.minimum(count, len(grid) - 1)], search), _propose(search)
         )
-        f, made = objective(x)
-        trial = _Trial(x, jnp.where(f < jnp.inf, f, jnp.inf))
+        f = objective(x)
+        trial = Trial(x, jnp.where(f < jnp.inf, f, jnp.inf))
         better = trial.f < search.best.f
         low, high = grid[jnp.clip(count + jnp.array([-1, 1]), 0, len(grid) - 1)]
         centred = search._replace(low=low, high=high, best=trial, second=trial, third=trial)
         search = choose(scanning, choose(better, centred, search), _narrow(search, trial))
         width = jnp.maximum(search.high - search.best.x, search.best.x - search.low)
         done = (search.best.f == 0) | (~scanning & (width <= 2 * _tolerance(search)))
-        return (search, choose(better, made, product), count + 1), done
+        return (search, count + 1), done
 
     zero = jnp.zeros((), grid.dtype)
-    none = _Trial(grid[0], zero + jnp.inf)
-    start = _Search(grid[0], grid[-1], none, none, none, zero, zero), blank, jnp.int32(0)
-    (search, product, _), done, _ = iterate(step, start, len(grid) + _STEPS)
-    return search.best.x, product, done
+    none = Trial(grid[0], zero + jnp.inf)
+    start = _Search(grid[0], grid[-1], none, none, none, zero, zero), jnp.int32(0)
+    (search, _), done, _ = iterate(step, start, len(grid) + _STEPS)
+    return search.best.x, done
+
+
+def find_root(function: Function, start: Trial, end: jax.Array, resolution: float) -> jax.Array:
+    """Where `function` changes sign between `start` and `end`, or `end` if it does not."""
+
+    def step(state: tuple[Trial, Trial, jax.Array]) -> tuple[Any, jax.Array]:
+        a, b, share = state
+        x = a.x + share * (b.x - a.x)
+        new = Trial(x, function(x))
+        same_side = (new.f > 0) == (a.f > 0)
+        a, b, c = new, choose(same_side, b, a), choose(same_side, a, b)
+        # Inverse quadratic interpolation where it is monotonic, and bisection elsewhere.
+        xi, phi = (a.x - b.x) / (c.x - b.x), (a.f - b.f) / (c.f - b.f)
+        share = a.f / (b.f - a.f) * c.f / (b.f - c.f)
+        share += (c.x - a.x) / (b.x - a.x) * a.f / (c.f - a.f) * b.f / (c.f - b.f)
+        share = jnp.where((phi**2 < xi) & ((1 - phi) ** 2 < 1 - xi), share, 0.5)
+        least = resolution * (abs(a.x) + 0.25) / abs(b.x - a.x)
+        return (a, b, jnp.clip(share, least, 1 - least)), ~(least < 0.5) | (a.f == 0)
+
+    a, b, _ = iterate(step, (start, Trial(end, -start.f), jnp.ones_like(end)), _STEPS)[0]
+    return jnp.where(abs(a.f) <= abs(b.f), a.x, b.x)
 
 
 def _tolerance(search: _Search) -> jax.Array:
@@ -83,12 +101,15 @@ def _propose(search: _Search) -> tuple[jax.Array, _Search]:
     move = jnp.where(
         safe, jnp.where(cramped, jnp.sign(larger) * tolerance, vertex), _GOLDEN * larger
     )
+    # At an end of the grid, one step inward shows whether the end itself is the minimum.
+    at_end = (best.x == low) | (best.x == high)
+    move = jnp.where(at_end & (second.x != best.x), jnp.sign(larger) * tolerance * 1.9, move)
     x = best.x + jnp.where(abs(move) < tolerance, jnp.copysign(tolerance, move), move)
     search = search._replace(last_step=move, earlier_step=jnp.where(safe, last, larger))
     return jnp.clip(x, low, high), search
 
 
-def _narrow(search: _Search, trial: _Trial) -> _Search:
+def _narrow(search: _Search, trial: Trial) -> _Search:
     low, high, best, second, third = search[:5]
     better = trial.f < best.f
     edge = jnp.where(better, best.x, trial.x)

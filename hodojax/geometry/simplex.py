@@ -6,10 +6,10 @@ Any n points fit in n − 1 dimensions over an interval of curvatures, and flatt
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
-from hodojax.core.arrays import epsilon
-from hodojax.geometry.search import minimise
+from hodojax.core.arrays import epsilon, sum_last
+from hodojax.geometry.decomposition import eigenvalues
+from hodojax.geometry.search import Trial, find_root, minimise
 from hodojax.geometry.spaces import Sign, tangent
 
 
@@ -25,20 +25,17 @@ def flattening_size(distances: jax.Array, sign: Sign, grid: jax.Array) -> jax.Ar
     """
     eps = epsilon(distances.dtype)
 
-    def shortfall(size: jax.Array) -> tuple[jax.Array, None]:
-        return jnp.minimum(thickness(distances, sign, size) + 4 * eps, 0) ** 2, None
+    def shortfall(size: jax.Array) -> jax.Array:
+        return jnp.minimum(thickness(distances, sign, size) + 4 * eps, 0) ** 2
 
-    inside = minimise(shortfall, grid, None)[0]
-    starts_inside = thickness(distances, sign, grid[0]) > 0
-
-    def halve(_: int, ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        middle = (ends[0] + ends[1]) / 2
-        crossed = (thickness(distances, sign, middle**2) > 0) != starts_inside
-        return jnp.where(crossed, ends[0], middle), jnp.where(crossed, middle, ends[1])
-
-    far = jnp.sqrt(jnp.where(starts_inside, grid[-1], inside))
-    steps = jnp.finfo(distances.dtype).nmant + 6
-    return lax.fori_loop(0, steps, halve, (jnp.zeros_like(far), far))[1] ** 2
+    inside = minimise(shortfall, grid)[0]
+    flat = Trial(grid[0], thickness(distances, sign, grid[0]))
+    far = jnp.where(flat.f > 0, grid[-1], inside)
+    # The root is sought in log(1 + |K|), since |K| spans orders of magnitude.
+    root = find_root(
+        lambda x: thickness(distances, sign, jnp.expm1(x)), flat, jnp.log1p(far), 2 * eps
+    )
+    return jnp.where(root == jnp.log1p(far), far, jnp.expm1(root))
 
 
 def thickness(distances: jax.Array, sign: Sign, size: jax.Array) -> jax.Array:
@@ -46,6 +43,6 @@ def thickness(distances: jax.Array, sign: Sign, size: jax.Array) -> jax.Array:
     plane = tangent(distances, sign, size)
     # The centre itself is a null vector of every such matrix; lift it out of the way.
     null = plane.weights / plane.scaling
-    null /= abs(null).max()
-    total = jnp.maximum(abs(jnp.diagonal(plane.gram)).sum(), jnp.finfo(size.dtype).tiny)
-    return jnp.linalg.eigvalsh(plane.gram / total + null[:, None] * null)[0]
+    null /= sum_last(abs(null))
+    total = jnp.maximum(sum_last(abs(jnp.diagonal(plane.gram))), jnp.finfo(size.dtype).tiny)
+    return eigenvalues(plane.gram / total + len(null) * null[:, None] * null)[0]

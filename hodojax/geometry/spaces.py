@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hodojax.core.arrays import epsilon
+from hodojax.core.arrays import epsilon, sum_last
 from hodojax.geometry.eigen import leading_factor
 
 Sign = Literal[1, -1]
@@ -38,8 +38,8 @@ def tangent(distances: jax.Array, sign: Sign, size: jax.Array) -> Tangent:
     chords = 2 * (_sin(sign, kappa * distances / 2) / kappa) ** 2
     weights = _centre_weights(chords, curvature) if sign > 0 else jnp.ones_like(chords[0])
     weights /= len(weights)
-    total, reach = weights.sum(), (chords * weights).sum(1)
-    spread = (reach * weights).sum()
+    total, reach = sum_last(weights), sum_last(chords * weights)
+    spread = sum_last(reach * weights)
     norm = total**2 - curvature * spread
     height = (total - curvature * reach) / jnp.sqrt(norm)
     gram = (total * (reach[:, None] + reach) - spread) / norm - chords
@@ -91,7 +91,7 @@ def curved_distances(points: jax.Array, sign: Sign, size: jax.Array) -> jax.Arra
 
 def polar(points: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Lengths and unit directions. The origin points along the first axis."""
-    length = root(jnp.sum(points**2, -1, keepdims=True))
+    length = root(sum_last(points**2))[..., None]
     first = np.eye(1, points.shape[-1], dtype=points.dtype)[0]
     return length[..., 0], jnp.where(length > 0, points / jnp.where(length > 0, length, 1), first)
 
@@ -124,8 +124,8 @@ def _centre_weights(chords: jax.Array, curvature: jax.Array) -> jax.Array:
     Equal weights serve until the points cover about a hemisphere. Beyond that their mean sinks to
     the middle of the sphere, so the weights lean towards the most central point.
     """
-    mean = chords.mean(1)
-    lean = jnp.clip(4 * curvature * mean.mean() - 3, 0, 1)
+    mean = sum_last(chords) / len(chords)
+    lean = jnp.clip(4 * curvature * sum_last(mean) / len(mean) - 3, 0, 1)
     # Rounding must not choose among equally central points, or it would choose anew for each K.
     central = jnp.argmax(mean <= mean.min() * 1.001)
     return 1 - lean * curvature * chords[central]

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hodojax.core.arrays import epsilon
+from hodojax.core.arrays import epsilon, sum_last
 from hodojax.core.failure import check_scalar, spoil_unless
+from hodojax.geometry.decomposition import eigenvalues
 from hodojax.geometry.distances import Normalised, normalised
 from hodojax.geometry.spaces import root
 
@@ -41,20 +42,21 @@ def schoenberg(distances: Any, *, symmetrize: bool = False, rtol: Any = 0.0) -> 
         rtol: the relative error of the distances beyond rounding, such as an `error_bound`.
     """
     check_scalar(rtol, "rtol", 0, 1)
-    return _spectrum(normalised(distances, symmetrize), rtol)
+    return spectrum_of(normalised(distances, symmetrize), rtol)
 
 
 def gram(distances: jax.Array) -> jax.Array:
     """The inner products about the centroid that symmetric distances imply."""
     half_squares = distances**2 / 2
-    mean = half_squares.mean(1)
-    return mean[:, None] + mean - mean.mean() - half_squares
+    mean = sum_last(half_squares) / len(distances)
+    return mean[:, None] + mean - sum_last(mean) / len(mean) - half_squares
 
 
 @jax.jit
-def _spectrum(distances: Normalised, rtol: jax.Array) -> Spectrum:
+def spectrum_of(distances: Normalised, rtol: jax.Array) -> Spectrum:
+    """`schoenberg` for checked arguments."""
     unit, scale, valid = distances
-    values = jnp.linalg.eigvalsh(gram(unit), symmetrize_input=False)[::-1]
+    values = eigenvalues(gram(unit))[::-1]
     # By Weyl's inequality, a relative error r in Δ moves an eigenvalue by at most r ‖Δ²‖.
     threshold = (rtol + 4 * epsilon(unit.dtype)) * jnp.linalg.norm(unit**2)
     total = jnp.maximum(jnp.sum(values**2), epsilon(unit.dtype))

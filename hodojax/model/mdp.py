@@ -189,7 +189,8 @@ def _expect(mdp: MDP, values: jax.Array) -> jax.Array:
 
         def term(p: jax.Array, successor: jax.Array) -> jax.Array:
             value = values[..., successor]
-            return p * jnp.where((p == 0) & ~jnp.isfinite(value), 0, value)
+            finite = jnp.isfinite(value)  # Apart, so that no derivative meets 0 × inf.
+            return p * jnp.where(finite, value, 0) + jnp.where(finite | (p == 0), 0, value)
 
         return sum_rows(rows, mdp.successors, term)
 

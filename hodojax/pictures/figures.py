@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hodojax.composition.shape import Shape
-from hodojax.files.atomic import PathLike, atomic_write
+from hodojax.core.atomic import PathLike, atomic_write
 from hodojax.geometry.embedding import Embedding
 from hodojax.model.mdp import MDP
 from hodojax.pictures.plots import (

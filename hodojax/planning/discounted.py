@@ -14,6 +14,7 @@ from hodojax.model.checks import refuse
 from hodojax.model.mdp import MDP, dynamics, is_valid
 from hodojax.planning.bellman import Discount, bellman
 from hodojax.planning.certificate import Criterion
+from hodojax.planning.derivatives import Problem, as_function_of
 from hodojax.planning.solver import Accuracy, require_convergence, solve
 
 
@@ -71,11 +72,14 @@ def solve_values(
     available = jnp.isfinite(mdp.costs)
     valid = is_valid(mdp) & (discount.gamma >= 0) & (discount.complement > 0)
     valid &= available.any(1).all()
-    table = bellman(mdp, jnp.where(available, -mdp.rewards, jnp.inf), discount)
+    table = bellman(
+        *jax.lax.stop_gradient((mdp, jnp.where(available, -mdp.rewards, jnp.inf), discount))
+    )
     start = jnp.full((mdp.num_states, 1), jnp.where(valid, 0, jnp.inf), mdp.dtype)
     criterion = Criterion(relative=False, roundings=roundings)
-    found = solve(table, criterion, accuracy, jnp.zeros(start.shape, bool), start, jnp.int32(0))
-    value = 0 - found.values[:, 0]
+    found, _ = solve(table, criterion, accuracy, jnp.zeros(start.shape, bool), start, jnp.int32(0))
+    problem = Problem(mdp.successors, mdp.probabilities, mdp.rewards, discount)
+    value = as_function_of(problem, 0 - found.values.T, found.policy.T)[0]
     bound = jnp.where(valid, found.bound[0], jnp.inf)
     converged = accuracy.accepts(bound, abs(value).max())
     answer = value, action_values(mdp, value, discount), found.policy[:, 0]

@@ -15,7 +15,8 @@ from hodojax.model.policies import check_policy, follow, is_mixed
 from hodojax.model.rows import roundings
 from hodojax.planning.bellman import Discount
 from hodojax.planning.discounted import Values, action_values, solve_values
-from hodojax.planning.hitting import HittingCosts, checked_goals, solve_goals
+from hodojax.planning.goals import HittingCosts, solve_goals
+from hodojax.planning.hitting import checked_goals
 from hodojax.planning.solver import Accuracy, require_convergence
 
 

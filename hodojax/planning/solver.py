@@ -19,7 +19,7 @@ from hodojax.core.loops import iterate, when
 from hodojax.planning.bellman import Bellman
 from hodojax.planning.certificate import Criterion, Estimate, certify
 from hodojax.planning.refinement import iterate_policies, refine, sweep_step
-from hodojax.planning.sweeps import Colouring, luckiest_costs, sweep, sweep_by_colour
+from hodojax.planning.sweeps import Colouring, Swept, luckiest_costs, sweep, sweep_by_colour
 
 MAX_DIRECT_STATES = 4096
 """Policy iteration factorises an S × S matrix per goal, so larger models have sweeps alone."""
@@ -66,11 +66,11 @@ def solve(
     depth: jax.Array,
     colouring: Colouring | None = None,
     careful: bool = True,
-) -> Estimate:
+) -> tuple[Estimate, jax.Array]:
     """Values that are 0 on `goal` and inf where `start` is, both [S, lanes], with their proof.
 
     `depth` is about the most moves that any state needs to reach its goal. Unless `careful`, stop
-    after the first round of sweeps.
+    after the first round of sweeps. Also returns the number of plain sweeps.
     """
     num_states, lanes = goal.shape
     dtype = table.cost.dtype
@@ -93,28 +93,29 @@ def solve(
     def proven(estimate: Estimate) -> jax.Array:
         return jnp.all(estimate.bound <= aim(estimate))
 
-    def sweep_round(values: jax.Array, limit: jax.Array) -> tuple[Estimate, jax.Array]:
-        values, settled = _sweep(table, colouring, values, goal, threshold, limit)
-        return certify(table, criterion, values, active), settled
+    def sweep_round(values: jax.Array, limit: jax.Array) -> tuple[Estimate, Swept]:
+        swept = _sweep(table, colouring, values, goal, threshold, limit)
+        return certify(table, criterion, swept.values, active), swept
 
     usual = jnp.minimum(budget, 256 + 16 * depth) if criterion.relative else budget
     if not careful:
-        return sweep_round(start, usual)[0]
+        estimate, swept = sweep_round(start, usual)
+        return estimate, swept.sweeps
 
     def lift(values: jax.Array) -> jax.Array:
         return jnp.maximum(values, luckiest_costs(table, goal))
 
     def next_round(state: tuple[Estimate, jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
-        estimate, _, again = state
-        values = estimate.values
+        estimate, _, sweeps = state
+        values, again = estimate.values, sweeps > 0
         if criterion.relative:
             values = when(again & jnp.all(table.exit == 0), lift, values)
-        estimate, settled = sweep_round(values, jnp.where(again, budget, usual))
-        return (estimate, settled, jnp.asarray(True)), settled | proven(estimate)
+        estimate, swept = sweep_round(values, jnp.where(again, budget, usual))
+        return (estimate, swept.settled, sweeps + swept.sweeps), swept.settled | proven(estimate)
 
     unproven = Estimate(start, jnp.zeros(goal.shape, jnp.int32), jnp.full(lanes, jnp.inf, dtype))
-    state = unproven, jnp.asarray(False), jnp.asarray(False)
-    estimate, settled, _ = iterate(next_round, state, 2 if criterion.relative else 1)[0]
+    state = unproven, jnp.asarray(False), jnp.int32(0)
+    estimate, settled, sweeps = iterate(next_round, state, 2 if criterion.relative else 1)[0]
 
     def take_care(estimate: Estimate) -> Estimate:
         if num_states > 64:  # Below this, policy iteration is as cheap.
@@ -126,7 +127,7 @@ def solve(
             estimate = iterate_policies(table, criterion, estimate, active, aim(estimate), limit)
         return estimate
 
-    return when(~proven(estimate), take_care, estimate)
+    return when(~proven(estimate), take_care, estimate), sweeps
 
 
 def require_convergence(
@@ -153,7 +154,7 @@ def _sweep(
     goal: jax.Array,
     threshold: Any,
     limit: jax.Array,
-) -> tuple[jax.Array, jax.Array]:
+) -> Swept:
     if colouring is None:
         return sweep(table, values, goal, threshold, limit)
     return jax.lax.cond(

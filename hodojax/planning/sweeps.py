@@ -18,6 +18,12 @@ Threshold = Callable[[jax.Array], jax.Array]
 _Sweeping = tuple[Pair, jax.Array, jax.Array, jax.Array]
 
 
+class Swept(NamedTuple):
+    values: jax.Array
+    settled: jax.Array
+    sweeps: jax.Array  # How often each state was backed up.
+
+
 class Colouring(NamedTuple):
     """A split of the states in two, such that every move changes side."""
 
@@ -61,25 +67,27 @@ def colour(table: Bellman) -> Colouring:
 
 def sweep(
     table: Bellman, values: jax.Array, goal: jax.Array, threshold: Threshold, limit: jax.Array
-) -> Pair:
-    """Back up all states at once until they settle. Returns the values and whether they did."""
-    pair, settled = _alternate((table, table), (values, values), (goal, goal), threshold, limit)
-    return pair[1], settled
+) -> Swept:
+    """Back up all states at once until they settle."""
+    pair, settled, count = _alternate(
+        (table, table), (values, values), (goal, goal), threshold, limit
+    )
+    return Swept(pair[1], settled, count)
 
 
 def sweep_by_colour(
     colouring: Colouring, values: jax.Array, goal: jax.Array, threshold: Threshold, limit: jax.Array
-) -> Pair:
+) -> Swept:
     """Red-black Gauss-Seidel: the same progress as `sweep` for half of the work."""
     red, black = colouring.members
-    halves, settled = _alternate(
+    halves, settled, count = _alternate(
         colouring.tables,
         (take(values, red), take(values, black)),
         (take(goal, red), take(goal, black)),
         threshold,
         limit,
     )
-    return take(jnp.concatenate(halves), colouring.slot), settled
+    return Swept(take(jnp.concatenate(halves), colouring.slot), settled, count // 2)
 
 
 def _alternate(
@@ -88,7 +96,7 @@ def _alternate(
     goals: Pair,
     threshold: Threshold,
     limit: jax.Array,
-) -> tuple[Pair, jax.Array]:
+) -> tuple[Pair, jax.Array, jax.Array]:
     # Two buffers that each feed the other let XLA write in place. With one buffer it copies after
     # every backup, and updating slices of one buffer defeats its vectoriser.
     def both(_: int, pair: Pair) -> Pair:
@@ -110,8 +118,8 @@ def _alternate(
 
     long = len(values[0]) > 32
     start = values, jnp.int32(1), limit.astype(jnp.int32), jnp.asarray(False)
-    values, _, _, settled = iterate(step, start, limit)[0]
-    return values, settled
+    values, _, left, settled = iterate(step, start, limit)[0]
+    return values, settled, start[2] - left
 
 
 def luckiest_costs(table: Bellman, goal: jax.Array) -> jax.Array:

@@ -1,0 +1,48 @@
+"""Spreading independent work over devices, on one host or several."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+Devices = Sequence[Any] | None
+
+SPLIT, WHOLE = PartitionSpec("work"), PartitionSpec()
+
+
+def mesh_of(devices: Sequence[Any]) -> Mesh:
+    """The devices along one axis."""
+    if not isinstance(devices, Sequence) or not devices or len(set(devices)) < len(devices):
+        raise ValueError(
+            f"devices must list distinct devices, as jax.devices() does; got {devices}."
+        )
+    return Mesh(np.array(devices), ("work",))
+
+
+def spread(work: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:
+    """`work(items, *shared)`, with the leading axis of the items and results split over `mesh`.
+
+    Each device runs its own loops and waits for no other. Across hosts, each gets the whole result.
+    """
+
+    def run(items: Any, *shared: Any) -> Any:
+        specs = SPLIT, *[WHOLE] * len(shared)
+        each = jax.shard_map(work, mesh=mesh, in_specs=specs, out_specs=SPLIT, check_vma=False)
+        result = each(items, *shared)
+        if mesh.is_multi_process:
+            return jax.lax.with_sharding_constraint(result, NamedSharding(mesh, WHOLE))
+        return result
+
+    return run
+
+
+def put(tree: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
+    """Place concrete values that every process holds alike."""
+
+    def place(leaf: Any) -> jax.Array:
+        leaf = np.asarray(leaf)
+        return jax.make_array_from_callback(leaf.shape, NamedSharding(mesh, spec), leaf.__getitem__)
+
+    return jax.tree.map(place, tree)

@@ -1,0 +1,17 @@
+"""A progress bar on standard error."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+
+@contextlib.contextmanager
+def progress_bar(what: str, total: int, show: bool | None) -> Iterator[Callable[[int], None]]:
+    """A function to call with the count done so far. None shows the bar only if it can move."""
+    from rich import console, progress
+
+    output = console.Console(stderr=True)
+    show = output.is_terminal or output.is_jupyter if show is None else show
+    columns = *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
+    with progress.Progress(*columns, console=output, disable=not show) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda done: bar.update(task, completed=done)

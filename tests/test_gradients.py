@@ -1,0 +1,126 @@
+"""Derivatives against closed forms, and against differences of independent float64 answers."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
+
+import hodojax as hj
+from hodojax.planning import derivatives
+from tests.references import (
+    hitting_lp,
+    random_trappy_matrix,
+    square_costs,
+    square_curvature,
+    values_lp,
+)
+
+
+def difference(f, x=0.0, h=1e-6):
+    return (f(x + h) - f(x - h)) / (2 * h)
+
+
+def square_matrix(p):
+    return jnp.where(square_costs(0.5) == 2, 1 / p, square_costs(0.5))
+
+
+def test_the_far_corner_of_the_square():
+    def far(p):
+        return hj.hitting_costs(hj.envs.square(p), [0]).cost[0, 3]
+
+    def all_three(p):
+        return jax.grad(far)(p), jax.jacfwd(far)(p), jax.grad(jax.grad(far))(p)
+
+    p = np.array([0.0, 0.3, 0.6, 0.8, 1.0, 1.2])
+    reverse, forward, second = jax.jit(jax.vmap(all_three))(p)
+    expected = [0, 0, *(-1 / p[2:5] ** 2), np.nan]
+    assert_allclose(reverse, expected, rtol=1e-5)
+    assert_allclose(forward, expected, rtol=1e-5)
+    assert_allclose(second[2:5], 2 / p[2:5] ** 3, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("width", "direct"), [(3, True), (None, False)])
+def test_models_with_traps_against_the_linear_program(x64, monkeypatch, width, direct):
+    monkeypatch.setattr(derivatives, "_MOST_DIRECT_WORK", 2**31 * direct)
+
+    def totals(mdp, gamma):
+        cost = hj.hitting_costs(mdp, [0, 4]).cost
+        q = hj.goal_q_values(mdp, cost)
+        finite = (
+            jnp.where(jnp.isfinite(cost), cost, 0).sum() + 0 * jnp.where(q > -np.inf, q, 0).sum()
+        )
+        return jnp.stack([finite, hj.value_iteration(mdp, gamma).value.sum()])
+
+    @jax.jit
+    def slopes(mdp, directions):
+        def moved(t):
+            changes = {k: getattr(mdp, k) + t * d for k, d in directions.items()}
+            return totals(mdp.replace(**changes), 0.9 + t)
+
+        return jax.jacrev(moved)(0.0)
+
+    for seed in range(6):
+        P, rewards, costs = random_trappy_matrix(seed, num_states=9)
+        mdp, rng = hj.MDP.from_dense(P, rewards, costs=costs, width=width), np.random.default_rng(0)
+        p = np.asarray(mdp.probabilities)
+        directions = {k: rng.normal(size=costs.shape) for k in ("rewards", "costs")}
+        directions["probabilities"] = p * rng.normal(size=p.shape)  # Rows are normalised anew.
+
+        def reference(t, mdp=mdp, directions=directions):
+            near = mdp.replace(**{k: getattr(mdp, k) + t * d for k, d in directions.items()})
+            cost = np.array([hitting_lp(near, goal) for goal in (0, 4)])
+            return np.array([cost[np.isfinite(cost)].sum(), values_lp(near, 0.9 + t).sum()])
+
+        assert_allclose(slopes(mdp, directions), difference(reference, h=1e-7), 1e-4, 1e-5)
+
+
+def test_a_slow_cycle_in_float32():
+    def cost(leak):
+        probabilities = jnp.array([[[1 - leak, leak]], [[1, 0]], [[1, 0]]])
+        mdp = hj.MDP.from_successors([[[1, 2]], [[0, 0]], [[2, 2]]], probabilities)
+        return hj.hitting_costs(mdp, [2]).cost[0, 0]
+
+    assert jax.grad(cost)(1e-5) == pytest.approx(-2e10, rel=1e-3)
+
+
+def test_defect_and_curvature_of_the_square():
+    def both(p):
+        matrix = square_matrix(p)
+        return hj.schoenberg(matrix).defect, hj.embed(matrix, geometry="auto").curvature
+
+    def defect(p):
+        return max(1 / (2 * p * p) - 1, 0) / np.sqrt(1 / (2 * p**4) + (1 - 1 / (2 * p * p)) ** 2)
+
+    p = np.array([0.55, 0.6, 0.7, 0.75, 0.9, 0.5**0.5])
+    slope = jax.jit(jax.jacrev(both))
+    found = np.array([slope(np.float32(x)) for x in p])
+    assert np.isfinite(found).all()
+    assert_allclose(found[:-1, 0], [difference(defect, x) for x in p[:-1]], 1e-3, 1e-4)
+    assert_allclose(found[:, 1], [difference(square_curvature, x, 1e-4) for x in p], 2e-3)
+
+
+def test_curvature_and_distances_of_noisy_points(x64):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(12, 3)) + np.array([0, 0, 2])
+    angles = np.arccos(np.clip(1 - cdist(points, points, "cosine"), -1, 1))
+    noise, direction = (np.triu(m, 1) + np.triu(m, 1).T for m in rng.normal(size=(2, 12, 12)))
+
+    @jax.jit
+    def fitted(t):
+        fit = hj.embed(angles * (1 + 0.02 * noise + t * direction), geometry="spherical")
+        return jnp.stack([fit.curvature, fit.stress, fit.distances[0, 1]])
+
+    assert_allclose(jax.jit(jax.jacfwd(fitted))(0.0), difference(fitted, h=1e-4), 2e-3)
+
+
+def test_a_change_that_splits_repeated_eigenvalues():
+    corners = np.array([[0.0, 0], [1, 0], [0, 1], [1, 1]])
+    motion = np.random.default_rng(0).normal(size=corners.shape)
+
+    def given(t):
+        return cdist(corners + t * motion, corners + t * motion)
+
+    realised = jax.jit(lambda d, change: jax.jvp(lambda d: hj.embed(d).distances, (d,), (change,)))
+    assert_allclose(realised(given(0), difference(given))[1], difference(given), atol=1e-4)
