@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-SUITES = ["planning", "geometry", "memory"]
+SUITES = ["planning", "geometry", "memory", "sweeps"]
 
 
 def main() -> None:

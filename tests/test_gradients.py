@@ -82,7 +82,9 @@ def test_a_slow_cycle_in_float32():
         mdp = hj.MDP.from_successors([[[1, 2]], [[0, 0]], [[2, 2]]], probabilities)
         return hj.hitting_costs(mdp, [2]).cost[0, 0]
 
-    assert jax.grad(cost)(1e-5) == pytest.approx(-2e10, rel=1e-3)
+    assert jax.jacfwd(cost)(1e-5) == pytest.approx(-2e10, rel=1e-5)
+    # Reverse mode counts visits, which loses one rounding for each of the 100,000 laps.
+    assert jax.grad(cost)(1e-5) == pytest.approx(-2e10, rel=1e5 * 2**-24)
 
 
 def test_defect_and_curvature_of_the_square():

@@ -17,7 +17,7 @@ LAYERS = [
     {"model"},
     {"planning", "geometry"},
     {"composition"},
-    {"files", "pictures"},
+    {"files", "pictures", "bench"},
     {"cli"},
 ]
 
@@ -56,7 +56,7 @@ def test_importing_is_light_and_sets_no_flag():
     code = (
         "import sys, jax; before = dict(jax.config.values); from hodojax import *; "
         "assert before.items() <= jax.config.values.items(); "
-        "assert not {'flax', 'pandas', 'matplotlib', 'plotly', 'gymnasium'} & set(sys.modules)"
+        "assert not {'flax', 'pandas', 'matplotlib', 'plotly', 'xarray', 'gymnasium'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

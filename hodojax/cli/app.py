@@ -62,6 +62,43 @@ def analyze(
     run(options, goals, dim, out, json)
 
 
+@app.command()
+def sweep(
+    source: Annotated[
+        str, typer.Argument(help="The square, swept over p, or a map or built-in maze, over slip.")
+    ] = "square",
+    start: Annotated[float, typer.Option("--from", help="The first value.")] = 0.0,
+    stop: Annotated[
+        float | None, typer.Option("--to", help="The last value: by default p = 1 or slip = 0.5.")
+    ] = None,
+    points: Annotated[
+        int | None, typer.Option(min=1, max=10**7, help="How many values: by default 501 or 11.")
+    ] = None,
+    diagonal: Diagonal = False,
+    goals: Annotated[int, typer.Option(min=1, metavar="N", help="Use at most N goals.")] = 256,
+    out: Out = _OUT,
+    json: Json = False,
+) -> None:
+    """Follow the geometry as p or slip varies. An interrupted sweep resumes."""
+    from hodojax.cli.sources import Source
+    from hodojax.cli.sweep import run
+
+    run(Source.of(source, diagonal=diagonal), (start, stop), points, goals, out, json)
+
+
+@app.command()
+def bench(
+    workloads: Annotated[list[str] | None, typer.Argument(help="By default, all.")] = None,
+    small: Annotated[bool, typer.Option("--small", help="Use tiny sizes, as a check.")] = False,
+    out: Out = _OUT,
+    json: Json = False,
+) -> None:
+    """Benchmark this device on the engine's own workloads."""
+    from hodojax.cli.bench import run
+
+    run(workloads or [], small, out, json)
+
+
 def main() -> None:
     """Run a command. Bad input ends with one message and status 2, a failed proof with 1."""
     try:

@@ -5,7 +5,7 @@ import json
 import math
 import tempfile
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,15 +45,16 @@ def device_name() -> str:
     return str(jax.local_devices()[0].device_kind)
 
 
-def report(facts: dict[str, Any], lines: Iterable[Line], as_json: bool) -> None:
+def report(facts: dict[str, Any], lines: Sequence[Line], as_json: bool) -> None:
     """Print the facts for a script, or the lines for a person."""
     if as_json:
         print(json.dumps(plain(facts), indent=2))
         return
+    indent = " " * (2 + max(len(heading) for heading, _ in lines))
+    breaks: Any = {"break_long_words": False, "break_on_hyphens": False}
     for heading, text in lines:
-        lead = f"{heading:<12}"
-        breaks: Any = {"break_long_words": False, "break_on_hyphens": False}
-        print(textwrap.fill(text, 100, initial_indent=lead, subsequent_indent=" " * 12, **breaks))
+        lead = heading.ljust(len(indent))
+        print(textwrap.fill(text, 100, initial_indent=lead, subsequent_indent=indent, **breaks))
 
 
 def plain(value: Any) -> Any:

@@ -1,8 +1,10 @@
 """A function of one point, compiled once for blocks of points on any number of devices."""
 
+import dataclasses
+import functools
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
@@ -10,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from hodojax.composition.blocks import Region, block_shape, extent, working_bytes
+from hodojax.composition.blocks import Region, block_shape, extent
+from hodojax.composition.programs import identity, working_bytes
 from hodojax.core.devices import SPLIT, put, spread
 from hodojax.core.memory import device_bytes, on_cpu, require_memory
 
@@ -32,8 +35,8 @@ class Batched:
             {name: jax.ShapeDtypeStruct((), dtype) for name, dtype in self._dtypes.items()}
         )
         self.outputs: Arrays = self._traced.out_info
-        blockwise = jax.vmap(self._point)
-        self._block = jax.jit(spread(blockwise, mesh) if mesh.size > 1 else blockwise)
+        key = identity(self._traced.jaxpr), tuple(sorted(axes)), tuple(self.outputs)
+        self._block = _for_blocks(_Point(key, self._point), mesh)
 
     def block(self, memory: float | None) -> tuple[int, ...]:
         """The shape of a block whose share on each device fits in `memory` bytes."""
@@ -61,6 +64,22 @@ class Batched:
             name: np.asarray(values)[:count].reshape(*shape, *values.shape[1:])
             for name, values in results.items()
         }
+
+
+@dataclasses.dataclass(frozen=True)
+class _Point:
+    key: Hashable
+    function: Callable[[Arrays], Arrays] = dataclasses.field(compare=False)
+
+
+@functools.lru_cache(8)
+def _for_blocks(point: _Point, mesh: Mesh) -> Callable[[Arrays], Arrays]:
+    def blockwise(points: Arrays) -> Arrays:
+        # A point that fills a block by itself keeps the branches that vmap would flatten.
+        alone = len(next(iter(points.values()))) == 1
+        return jax.lax.map(point.function, points) if alone else jax.vmap(point.function)(points)
+
+    return jax.jit(spread(blockwise, mesh) if mesh.size > 1 else blockwise)
 
 
 def _flagged(results: Any) -> Arrays:

@@ -1,27 +1,11 @@
-"""Cutting a grid of points into blocks that fit a memory budget."""
+"""Cutting a grid of points into blocks."""
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from jax.extend import core
 
 Region = tuple[slice, ...]
-
-
-def working_bytes(jaxpr: core.Jaxpr) -> int:
-    """The most memory that a program holds at once if nothing is fused, so seldom too little."""
-    last_use = {v: i for i, eqn in enumerate(jaxpr.eqns) for v in _variables(eqn.invars)}
-    last_use |= dict.fromkeys(_variables(jaxpr.outvars), len(jaxpr.eqns))
-    live: dict[Any, int] = {}
-    peak = 0
-    for i, eqn in enumerate(jaxpr.eqns):
-        inner = max(map(working_bytes, core.jaxprs_in_params(eqn.params)), default=0)
-        made = {v: _bytes(v.aval) for v in eqn.outvars}
-        peak = max(peak, sum(live.values()) + sum(made.values()) + inner)
-        live = {v: size for v, size in (live | made).items() if last_use.get(v, 0) > i}
-    return peak
 
 
 def block_shape(grid: tuple[int, ...], most: int) -> tuple[int, ...]:
@@ -47,11 +31,3 @@ def regions(grid: tuple[int, ...], block: tuple[int, ...], start: int = 0) -> It
 
 def extent(region: Region) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in region)
-
-
-def _variables(atoms: Any) -> list[Any]:
-    return [atom for atom in atoms if not isinstance(atom, core.Literal)]
-
-
-def _bytes(aval: Any) -> int:
-    return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "shape") else 0

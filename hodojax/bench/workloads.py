@@ -1,0 +1,97 @@
+"""The workloads. Each takes a scale: 0 for a quick check, 1 for a CPU and 2 for an accelerator."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from hodojax.bench.measuring import Workload
+from hodojax.core.arrays import fixed_sample
+from hodojax.geometry.spectrum import schoenberg
+from hodojax.model import envs
+from hodojax.model.mdp import MDP
+from hodojax.planning.hitting import hitting_costs
+
+
+def hitting_table(scale: int) -> Workload:
+    """A sweep must read and write each cost once."""
+    return _hitting(envs.rooms((2, 8, 16)[scale], 7, slip=0.2))
+
+
+def hitting_matrix(scale: int) -> Workload:
+    """A sweep is one matrix product for each action."""
+    maze = envs.rooms((1, 3, 8)[scale], 7, slip=0.2)
+    operations = 2.0 * maze.num_actions * maze.num_states**3
+    return _hitting(MDP.from_dense(maze.to_dense(), width=None))._replace(
+        limit="matrix_rate", work=lambda result: operations * int(result.sweeps)
+    )
+
+
+def spectrum(scale: int) -> Workload:
+    """Reducing a matrix to tridiagonal form takes 4n³/3 operations."""
+    count = (64, 2048, 4096)[scale]
+    points = np.random.default_rng(0).random((2, count), np.float32)
+    matrix = sum(abs(axis[:, None] - axis) for axis in points)
+    return Workload(
+        f"{count:,} points",
+        schoenberg,
+        (matrix,),
+        count,
+        "eigenvalues",
+        "matrix_rate",
+        work=lambda _: 4 / 3 * count**3,
+        sample=lambda result: result.eigenvalues,
+        reference=lambda: schoenberg(np.asarray(matrix, np.float64)).eigenvalues,
+    )
+
+
+def square_sweep(scale: int) -> Workload:
+    """Each point must read its p and write 16 costs and 4 eigenvalues."""
+    count, block = ((2**10, 2**10), (2**20, 2**13), (2**24, 2**19))[scale]
+    p, checked = np.linspace(0, 1, count, dtype=np.float32), fixed_sample(count, 256)
+
+    def point(p: jax.Array) -> tuple[jax.Array, jax.Array]:
+        cost = hitting_costs(envs.square(p)).cost
+        return cost, schoenberg(cost).eigenvalues
+
+    return Workload(
+        f"{count:,} values of p",
+        partial(jax.lax.map, point, batch_size=block),
+        (p,),
+        count,
+        "models",
+        "copy_bandwidth",
+        work=lambda _: 4.0 * 21 * count,
+        sample=lambda result: result[1][checked],
+        reference=lambda: jax.jit(jax.vmap(point))(p[checked].astype(np.float64))[1],
+    )
+
+
+def _hitting(mdp: MDP) -> Workload:
+    pairs, checked = mdp.num_states**2, fixed_sample(mdp.num_states, 8)
+    return Workload(
+        f"{mdp.num_states:,} states",
+        partial(hitting_costs, tol=1e-4),
+        (mdp,),
+        pairs,
+        "costs",
+        "copy_bandwidth",
+        work=lambda result: 8.0 * pairs * int(result.sweeps),
+        sample=lambda result: result.cost[checked],
+        reference=lambda: hitting_costs(_in_float64(mdp), checked, tol=1e-9).cost,
+    )
+
+
+def _in_float64(mdp: MDP) -> MDP:
+    on_host: Any = jax.device_get(mdp)  # Not every accelerator has float64.
+    return on_host.astype(np.float64)
+
+
+WORKLOADS: dict[str, Callable[[int], Workload]] = {
+    "hitting-table": hitting_table,
+    "hitting-matrix": hitting_matrix,
+    "spectrum": spectrum,
+    "square-sweep": square_sweep,
+}

@@ -1,0 +1,56 @@
+"""What can be told about a function from its trace."""
+
+import hashlib
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+
+def working_bytes(jaxpr: core.Jaxpr) -> int:
+    """The most memory that a program holds at once if nothing is fused, so seldom too little."""
+    last_use = {v: i for i, eqn in enumerate(jaxpr.eqns) for v in _variables(eqn.invars)}
+    last_use |= dict.fromkeys(_variables(jaxpr.outvars), len(jaxpr.eqns))
+    live: dict[Any, int] = {}
+    peak = 0
+    for i, eqn in enumerate(jaxpr.eqns):
+        inner = max(map(working_bytes, core.jaxprs_in_params(eqn.params)), default=0)
+        made = {v: _bytes(v.aval) for v in eqn.outvars}
+        peak = max(peak, sum(live.values()) + sum(made.values()) + inner)
+        live = {v: size for v, size in (live | made).items() if last_use.get(v, 0) > i}
+    return peak
+
+
+def identity(program: core.ClosedJaxpr) -> Hashable:
+    """A key that two traces in one process share only if they compute the same thing.
+
+    The function itself would not do: a global that it reads may have changed since the last call.
+    """
+    jaxpr = program.jaxpr
+    made = [*jaxpr.constvars, *jaxpr.invars, *(v for eqn in jaxpr.eqns for v in eqn.outvars)]
+    number = {variable: i for i, variable in enumerate(made)}
+
+    def names(atoms: Any) -> Hashable:
+        return tuple(
+            (a.aval, _digest(a.val) if isinstance(a, core.Literal) else number[a]) for a in atoms
+        )
+
+    steps = tuple((e.primitive, *e.params.items(), names(e.invars)) for e in jaxpr.eqns)
+    return steps, names(jaxpr.outvars), *map(_digest, program.consts)
+
+
+def _digest(value: Any) -> bytes:
+    if jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    return hashlib.sha256(np.asarray(value).tobytes()).digest()
+
+
+def _variables(atoms: Any) -> list[Any]:
+    return [atom for atom in atoms if not isinstance(atom, core.Literal)]
+
+
+def _bytes(aval: Any) -> int:
+    return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "shape") else 0
