@@ -4,12 +4,13 @@ import sys
 
 import jax
 import numpy as np
+import pandas
 import pytest
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
 
 from hodojax.cli import main
-from tests.references import square_costs
+from tests.references import square_costs, square_curvature
 
 
 @pytest.fixture
@@ -83,6 +84,28 @@ def test_bad_input_is_one_message_and_status_2(hodojax, tmp_path, arguments, mes
     status, out, error = hodojax("analyze", *arguments)
     assert (status, out, error.count("\n")) == (2, "", 1)
     assert message in error
+
+
+def test_sweep_the_square(hodojax):
+    status, out, _ = hodojax("sweep", "--points", "11", "--json")
+    table = pandas.read_csv("hodojax-out/sweep.csv")
+    assert (status, json.loads(out)["not_converged"]) == (0, [1])
+    assert_allclose(table.curvature, [*map(square_curvature, table.p[:-1]), np.nan], 1e-6)
+    assert imread("hodojax-out/sweep.png").std() > 0.05
+
+
+def test_sweep_slip(hodojax, tmp_path):
+    (tmp_path / "two.txt").write_text("..#.")
+    assert hodojax("sweep", "two.txt", "--to", "0.4", "--points", "3")[0] == 0
+    table = pandas.read_csv("hodojax-out/sweep.csv")
+    assert_allclose(table.mean_cost, 1 / (1 - np.array([0, 0.2, 0.4])))
+
+
+def test_bench(hodojax, tmp_path):
+    status, out, _ = hodojax("bench", "spectrum", "--small", "--json")
+    facts = json.loads((tmp_path / "hodojax-out/bench.json").read_text())
+    assert (status, facts["version"], json.loads(out)) == (0, 1, facts)
+    assert facts["workloads"]["spectrum"]["float64_error"] < 1e-5
 
 
 def test_the_command_runs_on_its_own():

@@ -200,3 +200,19 @@ def test_a_large_model_that_is_a_constant_of_a_jitted_function():
     apart = abs(np.arange(256)[:, None] - np.arange(256))
     cost = jax.jit(lambda: hj.hitting_costs(mdp).cost)()
     np.testing.assert_array_equal(cost, np.minimum(apart, 256 - apart))
+
+
+@given(seeds)
+def test_deterministic_models_with_traps(seed):
+    rng = np.random.default_rng(seed)
+    successors = rng.integers(12, size=(12, 2, 1))
+    costs = rng.choice([1, 1, rng.choice([1, 2.5]), np.inf], (12, 2))
+    mdp = hj.MDP.from_successors(successors, np.ones((12, 2, 1)), costs=costs)
+    result = hj.hitting_costs(mdp)
+    expected = [hitting_lp(mdp, goal) for goal in (0, 11)]
+    assert relative_error(np.asarray(result.cost)[[0, 11]], expected) <= result.error_bound
+
+    discounted = np.zeros(12)
+    for _ in range(300):
+        discounted = (costs + 0.9 * discounted[successors[..., 0]]).min(1) * (np.arange(12) != 0)
+    assert relative_error(hj.hitting_costs(mdp, gamma=0.9).cost[0], discounted) < 1e-5

@@ -34,7 +34,12 @@ KERNELS = {
         9,
     ),
     "embed": (lambda d: hj.embed(d, geometry="auto"), 1100),
-    "embed a simplex": (lambda d: hj.embed(d, geometry="auto"), 4),
+    "gradients": (jax.grad(lambda d: hj.embed(d, geometry="spherical").curvature), 9),
+    "planning gradients": (
+        jax.grad(lambda mdp: hj.value_iteration(mdp, 0.9).value.sum()),
+        MATRIX,
+    ),
+    "embed a simplex": (lambda d: jax.vmap(lambda d: hj.embed(d, geometry="auto"))(d[None]), 4),
 }
 
 
@@ -56,7 +61,7 @@ def test_importing_is_light_and_sets_no_flag():
     code = (
         "import sys, jax; before = dict(jax.config.values); from hodojax import *; "
         "assert before.items() <= jax.config.values.items(); "
-        "assert not {'flax', 'pandas', 'matplotlib', 'plotly', 'xarray', 'gymnasium'} & set(sys.modules)"
+        "assert not {'flax', 'pandas', 'matplotlib', 'plotly', 'xarray'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

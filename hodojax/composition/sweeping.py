@@ -106,7 +106,8 @@ def _dimensions(
     """The names of all axes of each result."""
     if unknown := set(dims) - set(job.outputs):
         raise ValueError(f"dims names {unknown.pop()!r}, which is not among {list(job.outputs)}.")
-    names, sizes = {}, {}
+    names: dict[str, tuple[str, ...]] = {}
+    sizes: dict[str, int] = {}
     for name, output in job.outputs.items():
         own = dims.get(name, [f"{name}_dim_{i}" for i in range(output.ndim)])
         names[name] = (*job.axes, *([own] if isinstance(own, str) else own))

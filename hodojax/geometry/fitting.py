@@ -1,6 +1,6 @@
 """Fitting points, and their curvature, to distances whose largest is 1."""
 
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -67,8 +67,7 @@ def through_flat(curvature: jax.Array, distances: jax.Array, dim: int) -> jax.Ar
     """A curvature that was chosen between both signs, with its derivative also where it is 0."""
 
     def either_side(distances: jax.Array, at: jax.Array) -> jax.Array:
-        sides = (_misfit(distances, dim, sign, sign * at) for sign in get_args(Sign))
-        return jnp.where(at > 0, *sides)
+        return jnp.where(at > 0, _misfit(distances, dim, 1, at), _misfit(distances, dim, -1, -at))
 
     if len(distances) < dim + 2:
         return curvature

@@ -51,7 +51,7 @@ def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[jax.Array, j
     solved = ~jnp.isnan(values).any()
     tangent = Problem(tangents[0].successors, *spoil_unless(solved, tangents[0][1:]))
     change = lax.map(
-        lambda lane: _change(problem, tangent, *lane, direct),
+        lambda lane: _change(problem, tangent, lane[0], lane[1], direct),
         (values, policy),
         batch_size=min(max(2**21 // (num_states * row), 1), num_goals),
     )

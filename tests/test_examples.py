@@ -1,0 +1,14 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+from tests.references import square_curvature
+
+
+def run(name):
+    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
+
+
+def test_design_curvature():
+    assert square_curvature(float(run("design_curvature")["p"])) == pytest.approx(1, abs=1e-3)
