@@ -214,5 +214,5 @@ def test_deterministic_models_with_traps(seed):
 
     discounted = np.zeros(12)
     for _ in range(300):
-        discounted = (costs + 0.9 * discounted[successors[..., 0]]).min(1) * (np.arange(12) != 0)
+        discounted[1:] = (costs + 0.9 * discounted[successors[..., 0]]).min(1)[1:]
     assert relative_error(hj.hitting_costs(mdp, gamma=0.9).cost[0], discounted) < 1e-5
