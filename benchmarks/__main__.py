@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-SUITES = ["planning", "geometry", "memory", "sweeps"]
+SUITES = ["planning", "geometry", "memory", "sweeps", "learning"]
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Sweeps of the square over p, beside NumPy and SciPy."""
 
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,7 @@ _TOL = 1e-6
 _EYE = np.eye(4)
 _CENTRING = _EYE - 1 / 4
 _SIDES, _ACROSS = (_EYE[np.arange(4)[:, None] ^ flips] for flips in ([1, 2], [3]))
-_TO_DISK = """
-import tempfile, numpy as np, hodojax as hj
-from benchmarks.sweeps import costs_and_spectrum
-with tempfile.TemporaryDirectory() as folder:
-    hj.sweep(costs_and_spectrum, {{"p": np.linspace(0, 1, {}, dtype="f")}}, out=folder)
-"""
+_TO_DISK = "from benchmarks.sweeps import to_disk; to_disk({})"
 
 
 def costs_and_spectrum(p: Any) -> dict[str, Any]:
@@ -70,12 +66,18 @@ def curvatures() -> None:
 
 
 def scaling() -> None:
-    harness.heading("Ten times the points, saved to disk, each in a new process")
+    harness.heading("Ten times the points, saved to disk, with the peak memory of a new process")
     for count in (_POINTS, 10 * _POINTS):
-        p = np.linspace(0, 1, count, dtype=np.float32)
-        own = harness.timed(lambda p=p: hj.sweep(costs_and_spectrum, {"p": p}, progress=False), 1)
+        own = harness.timed(lambda count=count: to_disk(count), 3)
         peak = harness.peak_memory(_TO_DISK.format(count))
-        harness.show(f"{count:,} points", f"{own.seconds:.3f} s", f"{peak / 1e6:,.0f} MB to disk")
+        harness.show(f"{count:,} points", f"{own.seconds:.3f} s", f"{peak / 1e6:,.0f} MB")
+
+
+def to_disk(count: int) -> None:
+    """Sweep `count` values of p as a product of two axes, which themselves take no memory."""
+    axes = {"coarse": np.arange(count // 5000) * 5000 / count, "fine": np.arange(5000) / count}
+    with tempfile.TemporaryDirectory() as folder:
+        hj.sweep(lambda coarse, fine: costs_and_spectrum(coarse + fine), axes, out=folder)
 
 
 def _costs(p: Any) -> np.ndarray:

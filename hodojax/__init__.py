@@ -1,10 +1,13 @@
 """Certified distances between the states of a decision process, and their geometry."""
 
+from hodojax.composition.scoring import Score, score
 from hodojax.composition.sweeping import sweep
 from hodojax.core.failure import ConvergenceError
 from hodojax.files.distances import load_distances
 from hodojax.files.gymnasium import from_gymnasium
+from hodojax.files.minigrid import from_minigrid, minigrid_state
 from hodojax.files.models import load, save
+from hodojax.files.transitions import load_transitions
 from hodojax.geometry.distances import (
     Asymmetry,
     TriangleViolations,
@@ -14,8 +17,12 @@ from hodojax.geometry.distances import (
 )
 from hodojax.geometry.embedding import Embedding, embed
 from hodojax.geometry.spectrum import Spectrum, schoenberg
+from hodojax.learning.qlearning import QLearner, goal_q_learning, q_learning
+from hodojax.learning.recovery import RecoveredModel, recover_model
+from hodojax.learning.results import LearnedCosts, LearnedValues
 from hodojax.model import envs
 from hodojax.model.mdp import MDP
+from hodojax.model.transitions import Transitions
 from hodojax.planning.discounted import Values, value_iteration
 from hodojax.planning.evaluation import PolicyCosts, PolicyValues, policy_costs, policy_values
 from hodojax.planning.goals import HittingCosts
@@ -29,24 +36,37 @@ __all__ = [
     "ConvergenceError",
     "Embedding",
     "HittingCosts",
+    "LearnedCosts",
+    "LearnedValues",
     "PolicyCosts",
     "PolicyValues",
+    "QLearner",
+    "RecoveredModel",
+    "Score",
     "Spectrum",
+    "Transitions",
     "TriangleViolations",
     "Values",
     "asymmetry",
     "embed",
     "envs",
     "from_gymnasium",
+    "from_minigrid",
+    "goal_q_learning",
     "goal_q_values",
     "hitting_costs",
     "largest_component",
     "load",
     "load_distances",
+    "load_transitions",
+    "minigrid_state",
     "policy_costs",
     "policy_values",
+    "q_learning",
+    "recover_model",
     "save",
     "schoenberg",
+    "score",
     "sweep",
     "triangle_violations",
     "value_iteration",

@@ -101,6 +101,21 @@ def test_sweep_slip(hodojax, tmp_path):
     assert_allclose(table.mean_cost, 1 / (1 - np.array([0, 0.2, 0.4])))
 
 
+def test_learn_the_square(hodojax):
+    status, out, _ = hodojax("learn", "square", "--json")
+    facts, saved = json.loads(out), np.load("hodojax-out/learned.npz")
+    assert (status, facts["recovered"]["complete_states"]) == (0, 4)
+    assert facts["recovered"]["largest_error"] < 0.02
+    assert_allclose(saved["cost"], square_costs(0.5**0.5), 0.01)
+    assert_allclose(np.linalg.norm(saved["points"], axis=1), 0.5**0.5, 0.01)
+
+
+def test_learn_from_a_file_of_transitions(hodojax, tmp_path):
+    (tmp_path / "t.csv").write_text("state,action,next_state\n0,0,1\n1,0,0\n1,1,2\n")
+    assert hodojax("learn", "t.csv", "--steps", "9000")[0] == 0
+    assert_allclose(np.load("hodojax-out/learned.npz")["cost"][2], [2, 1, 0], 1e-4)
+
+
 def test_bench(hodojax, tmp_path):
     status, out, _ = hodojax("bench", "spectrum", "--small", "--json")
     facts = json.loads((tmp_path / "hodojax-out/bench.json").read_text())

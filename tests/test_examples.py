@@ -12,3 +12,9 @@ def run(name):
 
 def test_design_curvature():
     assert square_curvature(float(run("design_curvature")["p"])) == pytest.approx(1, abs=1e-3)
+
+
+def test_recover_model(x64):
+    errors = run("recover_model")["errors"]
+    assert errors[0] < 1e-9
+    assert errors == sorted(errors)

@@ -89,7 +89,7 @@ def test_moving_ai_terrain(write):
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [("m.map", MAP), ("m.txt", "#.g\n..#\n"), ("m", "# #\n")]
+    ("name", "text"), [("m.map", MAP), ("m.txt", "#.g\n..#\n"), ("m", "###\n# #\n###\n")]
 )
 def test_maps_as_editors_save_them(write, name, text):
     messy = "\ufeff\r\n" + text.replace("\n", "  \r\n") + "\r\n"
@@ -179,3 +179,53 @@ def test_a_doubtful_mark_is_asked_for(write):
 def test_bad_distances(write, text, message):
     with pytest.raises(ValueError, match=message):
         hj.load_distances(write("d.csv", text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1,2\n2,0,1\n",
+        "\ufeffRun 7\r\n\r\nState;Action;Next State\r\n0;1;2\r\n\r\n2;0;1\r\n",
+        "note,next_states,actions,states,done\nx,2,1,0,False\ny,1.0,0,2,FALSE\n",
+    ],
+)
+def test_transitions_as_people_save_them(tmp_path, text):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    found = hj.load_transitions(tmp_path / "t.csv")
+    columns = found.observations, found.actions, found.next_observations, found.terminals
+    assert np.transpose(columns).tolist() == [[0, 1, 2, 0], [2, 0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0,1,0,2\n", "needs a header"),
+        ("to,by,from\n0,1,2\n", "needs a header"),
+        ("s,a,s'\n0,1\n", "next state on line 2 is ''"),
+        ("s,a,s'\n0,1.5,2\n", "action on line 2"),
+        ("s,a,s'\n", "no transitions"),
+    ],
+)
+def test_bad_transitions(tmp_path, text, message):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        hj.load_transitions(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("text", ["#.#\n   \n#.#\n", "   \n # \n   \n", "# # \n#   \n"])
+def test_spaces_in_a_rectangular_grid_are_cells(tmp_path, text):
+    (tmp_path / "g.txt").write_text(text)
+    assert hj.load(tmp_path / "g.txt").num_states == text.count(" ") + text.count(".")
+
+
+def test_spaces_that_may_be_stray_are_asked_about(write):
+    with pytest.raises(ValueError, match="free cells or stray"):
+        hj.load(write("g.txt", "# #  \n# #  \n"))
+
+
+def test_unlabelled_distances_are_not_taken_for_labels(tmp_path):
+    (tmp_path / "d.csv").write_text("0,0,1\n0,0,1\n1,1,0\n")
+    assert hj.load_distances(tmp_path / "d.csv")[0].shape == (3, 3)
+    (tmp_path / "d.csv").write_text("3\n4,5\n6,7,8\n")
+    with pytest.raises(ValueError, match="to itself"):
+        hj.load_distances(tmp_path / "d.csv")

@@ -68,6 +68,15 @@ def test_what_cannot_be_proven_fails_loudly():
     assert np.isfinite(estimate.cost).all()
 
 
+def test_tiny_probabilities_stay_possible_and_huge_costs_fail():
+    trap = [[0, 1, 0]] * 2
+    assert hj.hitting_costs(three_states([[0, 1e-50, 1]] * 2, trap), [2]).cost[0, 0] == np.inf
+    assert hj.hitting_costs(three_states([[1, 0, 1e-50], [0, 0, 1]], trap), [2]).cost[0, 0] == 1
+    for success, cost in ((1e-39, 1), (1e-10, 1e30)):
+        with pytest.raises(hj.ConvergenceError, match="float64"):
+            hj.hitting_costs(three_states([[1, 0, success]] * 2, trap, costs=cost), [2])
+
+
 def test_a_tolerance_beyond_the_dtype_fails():
     with pytest.raises(hj.ConvergenceError, match="tol=1e-12"):
         hj.hitting_costs(hj.envs.square(0.6), tol=1e-12)

@@ -15,7 +15,7 @@ from hodojax.core import memory
 LAYERS = [
     {"core"},
     {"model"},
-    {"planning", "geometry"},
+    {"planning", "geometry", "learning"},
     {"composition"},
     {"files", "pictures", "bench"},
     {"cli"},
@@ -23,6 +23,7 @@ LAYERS = [
 
 GRID = hj.envs.rooms(3, 6, slip=0.2)
 MATRIX = hj.envs.random_mdp(12, 2, 12)
+KEY = jax.random.key(0)
 KERNELS = {
     "hitting_costs": (hj.hitting_costs, GRID),
     "goal_q_values": (lambda mdp: hj.goal_q_values(mdp, hj.hitting_costs(mdp).cost), MATRIX),
@@ -34,6 +35,9 @@ KERNELS = {
         9,
     ),
     "embed": (lambda d: hj.embed(d, geometry="auto"), 1100),
+    "goal_q_learning": (lambda mdp: hj.goal_q_learning(mdp, KEY, num_steps=10**6), GRID),
+    "q_learning": (lambda mdp: hj.q_learning(mdp, KEY, 0.9, num_steps=10), MATRIX),
+    "recover_model": (hj.recover_model, np.zeros((9, 9, 2), np.float32)),
     "gradients": (jax.grad(lambda d: hj.embed(d, geometry="spherical").curvature), 9),
     "planning gradients": (
         jax.grad(lambda mdp: hj.value_iteration(mdp, 0.9).value.sum()),

@@ -62,6 +62,9 @@ def test_a_changed_global_is_never_served_from_old_code(tmp_path):
     shift[0], key[0] = 2.0, jax.random.key(1)
     assert run().y == 3
     assert run().u != first.u
+    shift[0] = 5.0
+    with jax.default_matmul_precision("highest"):  # This traces the compiled function again.
+        assert hj.sweep(lambda i: {"y": i + 2.0}, {"i": [1, 2]}).y[0] == 3
 
 
 KILLED = """
@@ -109,6 +112,19 @@ def test_another_sweep_is_refused_and_the_saved_one_kept(tmp_path):
     with pytest.raises(ValueError, match="gives other results"):
         hj.sweep(*others["function differs"], out=tmp_path)
     xarray.testing.assert_identical(hj.sweep(powers, AXES, out=tmp_path), saved)
+    (tmp_path / "power/0.0").unlink()
+    with pytest.raises(ValueError, match="lost some of 'power'"):
+        hj.sweep(powers, AXES, out=tmp_path)
+
+
+def test_a_changed_callback_is_refused(tmp_path):
+    def through(host):
+        return lambda x: {"y": jax.pure_callback(host, x, x, vmap_method="expand_dims")}
+
+    hj.sweep(through(np.sin), {"x": [1.0]}, out=tmp_path)
+    assert hj.sweep(through(np.sin), {"x": [1.0]}, out=tmp_path).y == pytest.approx(np.sin(1))
+    with pytest.raises(ValueError, match="other results"):
+        hj.sweep(through(np.cos), {"x": [1.0]}, out=tmp_path)
 
 
 def test_results_larger_than_memory_stay_on_disk(tmp_path, monkeypatch):

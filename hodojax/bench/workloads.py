@@ -10,6 +10,7 @@ import numpy as np
 from hodojax.bench.measuring import Workload
 from hodojax.core.arrays import fixed_sample
 from hodojax.geometry.spectrum import schoenberg
+from hodojax.learning.qlearning import goal_q_learning
 from hodojax.model import envs
 from hodojax.model.mdp import MDP
 from hodojax.planning.hitting import hitting_costs
@@ -69,6 +70,26 @@ def square_sweep(scale: int) -> Workload:
     )
 
 
+def goal_learning(scale: int) -> Workload:
+    """Each round must read and write the whole table once."""
+    mdp = envs.rooms((1, 4, 8)[scale], 7, slip=0.2)
+    num_envs, rounds = (2**10, 2**15, 2**18)[scale], 512
+    learn = partial(goal_q_learning, num_steps=num_envs * rounds, num_envs=num_envs, horizon=30)
+    checked = fixed_sample(mdp.num_states, 4)
+    # Random actions and a fixed step size give every goal, and either dtype, the same samples.
+    return Workload(
+        f"{mdp.num_states:,} goals, {num_envs:,} environments",
+        lambda mdp: learn(mdp, jax.random.key(0)).cost,
+        (mdp,),
+        num_envs * rounds,
+        "transitions",
+        "copy_bandwidth",
+        work=lambda cost: 8.0 * cost.size * mdp.num_actions * rounds,
+        sample=lambda cost: cost[checked],
+        reference=lambda: learn(_in_float64(mdp), jax.random.key(0), goals=checked).cost,
+    )
+
+
 def _hitting(mdp: MDP) -> Workload:
     pairs, checked = mdp.num_states**2, fixed_sample(mdp.num_states, 8)
     return Workload(
@@ -94,4 +115,5 @@ WORKLOADS: dict[str, Callable[[int], Workload]] = {
     "hitting-matrix": hitting_matrix,
     "spectrum": spectrum,
     "square-sweep": square_sweep,
+    "goal-learning": goal_learning,
 }

@@ -18,6 +18,7 @@ Slip = Annotated[float | None, typer.Option(help="Chance that a move goes astray
 Diagonal = Annotated[bool, typer.Option("--diagonal", help="Allow diagonal moves on a grid.")]
 P = Annotated[float | None, typer.Option("--p", help="The square's chance of crossing.")]
 Layout = Annotated[str | None, typer.Option(help="Axis order of P in a plain .npz: SAS or ASS.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Determines the result.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where to write the results.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the facts as JSON.")]
 
@@ -60,6 +61,32 @@ def analyze(
 
     options = Source.of(source, slip=slip, diagonal=diagonal, p=p, layout=layout, decimal=decimal)
     run(options, goals, dim, out, json)
+
+
+@app.command()
+def learn(
+    source: Annotated[str, typer.Argument(help=f"{_SOURCES}, or transitions in .csv).")] = "rooms",
+    slip: Slip = None,
+    diagonal: Diagonal = False,
+    p: P = None,
+    layout: Layout = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Transitions; by default 8,000 per state and action.")
+    ] = None,
+    envs: Annotated[int | None, typer.Option(min=1, max=2**22, help="Environments.")] = None,
+    textbook: Annotated[
+        bool, typer.Option("--textbook", help="Update one goal at a time, with step size 1/n.")
+    ] = False,
+    seed: Seed = 0,
+    out: Out = _OUT,
+    json: Json = False,
+) -> None:
+    """Learn the costs from experience, and compare them with the exact ones."""
+    from hodojax.cli.learn import run
+    from hodojax.cli.sources import Source
+
+    options = Source.of(source, slip=slip, diagonal=diagonal, p=p, layout=layout)
+    run(options, steps, envs, textbook, seed, out, json)
 
 
 @app.command()

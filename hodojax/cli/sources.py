@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hodojax.files.gymnasium import from_gymnasium
+from hodojax.files.minigrid import from_minigrid
 from hodojax.files.models import load
 from hodojax.files.reading import call_with_options, naming
 from hodojax.model import envs
@@ -20,6 +21,8 @@ BUILT_IN: dict[str, Callable[..., MDP]] = {
     "torus": envs.torus,
     "random": envs.random_mdp,
 }
+
+_GYMNASIUM_ID = r"[\w/-]+-v\d+"
 
 
 class Source(NamedTuple):
@@ -37,6 +40,12 @@ class Source(NamedTuple):
         return Path(self.name).suffix.lower() in (".csv", ".tsv")
 
     @property
+    def slips(self) -> bool:
+        """Whether it is of a kind that takes `slip`."""
+        fixed = self.name.lower() in ("square", "random") or self.name.lower().endswith(".npz")
+        return not (fixed or self.is_table or re.fullmatch(_GYMNASIUM_ID, self.name))
+
+    @property
     def title(self) -> str:
         settings = (k if v is True else f"{k} {v}" for k, v in self.options.items())
         return ", ".join([Path(self.name).name, *settings])
@@ -49,9 +58,10 @@ class Source(NamedTuple):
                 return call_with_options(build, **options)
         if Path(name).exists() or Path(name).suffix:
             return load(name, **options)
-        if re.fullmatch(r"[\w/-]+-v\d+", name):
+        if re.fullmatch(_GYMNASIUM_ID, name):
+            adapt: Any = from_minigrid if name.startswith("MiniGrid") else from_gymnasium
             with naming(name):
-                return call_with_options(lambda: from_gymnasium(name), **options)
+                return call_with_options(lambda: adapt(name), **options)
         raise ValueError(
             f"{name!r} is not a file, a Gymnasium id such as FrozenLake-v1, or a built-in name "
             f"({', '.join(BUILT_IN)})."

@@ -33,8 +33,13 @@ def run(
     is_square = source.name.lower() == "square"
     name, stop, count = ("p", 1.0, 501) if is_square else ("slip", 0.5, 11)
     values = np.linspace(span[0], stop if span[1] is None else span[1], points or count)
-    if not (0 <= values[0] <= values[-1] <= 1):
-        raise ValueError(f"--from and --to must rise within [0, 1]; got {values[[0, -1]]}.")
+    if not (values[0] >= 0 and values[-1] <= 1 and np.all(np.diff(values) > 0)):
+        raise ValueError(
+            f"--from and --to must rise within [0, 1], and --to is {stop:g} unless given; got "
+            f"{values[0]:g} and {values[-1]:g}."
+        )
+    if not (is_square or source.slips):
+        raise ValueError(f"{source.name} has no slip to sweep; give a map or a built-in maze.")
     mdp = source.model(**{name: values.mean()})
     prepare_folder(out)
     with stages() as announce:
@@ -72,7 +77,7 @@ def run(
     }
     swept = f"{counted(len(values), 'value')} of {name} from {values[0]:g} to {values[-1]:g}"
     lines: list[Line] = [("Swept", f"{source.title}: {swept}, {scope}, on {device_name()}.")]
-    if len(curvature):
+    if len(curvature) > 1:
         ends = (f"{k:.5g} at {name} = {x:g}" for x, k in curvature.iloc[[0, -1]].items())
         lines.append(("Curvature", "From {} to {}.".format(*ends)))
     if len(failures):

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 from jax.sharding import Mesh
 
 from hodojax.composition.blocks import Region, block_shape, extent
@@ -30,13 +31,13 @@ class Batched:
         self.axes, self.mesh = axes, mesh
         self.grid = tuple(len(values) for values in axes.values())
         self._dtypes = {k: jax.dtypes.canonicalize_dtype(v.dtype) for k, v in axes.items()}
-        self._point = jax.jit(point)
-        self._traced = self._point.trace(
+        self._traced = jax.jit(point).trace(
             {name: jax.ShapeDtypeStruct((), dtype) for name, dtype in self._dtypes.items()}
         )
         self.outputs: Arrays = self._traced.out_info
-        key = identity(self._traced.jaxpr), tuple(sorted(axes)), tuple(self.outputs)
-        self._block = _for_blocks(_Point(key, self._point), mesh)
+        program = self._traced.jaxpr
+        trees = jax.tree.structure(dict.fromkeys(axes, 0)), jax.tree.structure(self.outputs)
+        self._block = _for_blocks(_Point(identity(program), trees, program), mesh)
 
     def block(self, memory: float | None) -> tuple[int, ...]:
         """The shape of a block whose share on each device fits in `memory` bytes."""
@@ -46,9 +47,10 @@ class Batched:
             memory = 2**25 if on_cpu() else min(device_bytes() / 4, 2**32)
         return block_shape(self.grid, max(int(memory // each), 1) * self.mesh.size)
 
-    def fingerprint(self) -> str:
-        """A digest of the program, with the constants that it closes over."""
-        return hashlib.sha256(self._traced.lower().as_text().encode()).hexdigest()
+    def fingerprint(self) -> str | None:
+        """A digest of the program and its constants; None if it calls back into Python."""
+        text = self._traced.lower().as_text()
+        return None if "_callback" in text else hashlib.sha256(text.encode()).hexdigest()
 
     def start(self, region: Region, block: tuple[int, ...]) -> Callable[[], Arrays]:
         """Set the devices to work on a region. The function returned waits for the results."""
@@ -69,7 +71,11 @@ class Batched:
 @dataclasses.dataclass(frozen=True)
 class _Point:
     key: Hashable
-    function: Callable[[Arrays], Arrays] = dataclasses.field(compare=False)
+    trees: tuple[Any, Any]
+    program: core.ClosedJaxpr = dataclasses.field(compare=False)
+
+    def function(self, values: Arrays) -> Arrays:
+        return self.trees[1].unflatten(core.jaxpr_as_fun(self.program)(*jax.tree.leaves(values)))
 
 
 @functools.lru_cache(8)

@@ -16,7 +16,7 @@ from hodojax.geometry.distances import (
     normalised,
     triangle_violations,
 )
-from hodojax.geometry.embedding import Embedding, embedding_of
+from hodojax.geometry.embedding import Embedding, embed, embedding_of
 from hodojax.geometry.spectrum import Spectrum, spectrum_of
 
 MOST_POINTS = 4096
@@ -63,3 +63,23 @@ def measure_shape(
     spectrum = spectrum_of(unit, min(rtol, 1.0))
     embedding = jax.block_until_ready(embedding_of(unit, dim, "auto")[0])
     return Shape(sampled, sampled[kept], lopsided, triangles, spectrum, embedding)
+
+
+def embed_alike(exact: Any, learned: Any) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """States that are finite in both matrices, and two flat maps of them, turned to match."""
+    states = largest_component(exact)
+    states = states[fixed_sample(len(states), MOST_POINTS)]
+    unknown = ~np.isfinite(np.asarray(learned)[np.ix_(states, states)])
+    unknown |= unknown.T
+    while unknown.any():
+        kept = np.argsort(unknown.sum(1), kind="stable")[: -max(len(states) // 20, 1)]
+        states, unknown = states[np.sort(kept)], unknown[np.ix_(np.sort(kept), np.sort(kept))]
+    matrices = (np.asarray(m, float)[np.ix_(states, states)] for m in (exact, learned))
+    true, found = (np.asarray(embed(m, symmetrize=True, throw=False).points) for m in matrices)
+    return states, (true, turned_to(found, true))
+
+
+def turned_to(points: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Centred points, rotated or reflected to lie nearest to `target`."""
+    left, _, right = np.linalg.svd(points.T @ target)
+    return points @ left @ right

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from jax.experimental import multihost_utils
 
 from hodojax.composition.batching import Arrays, Batched
 from hodojax.composition.blocks import Region, regions
+from hodojax.core.arrays import fixed_sample
 from hodojax.core.atomic import PathLike, atomic_write
 
 FORMAT, VERSION = "hodojax.sweep", 1
 _LEDGER = ".hodojax.json"
+_BLOCKS_CHECKED = 16
 
 
 class Store:
@@ -33,7 +36,7 @@ class Store:
         names: dict[str, tuple[str, ...]],
         block: tuple[int, ...],
     ) -> None:
-        self._path, self._job = Path(path), job
+        self._path, self._job = Path(path).expanduser(), job
         self._writes = jax.process_index() == min(d.process_index for d in job.mesh.devices)
         wanted = _describe(job, names)
         if self._writes and (not self._path.exists() or _is_empty_folder(self._path)):
@@ -43,15 +46,19 @@ class Store:
         self.block, self.done = tuple(self._ledger["block"]), self._ledger["done"]
         for key in ("axes", "results"):
             self._require(self._ledger[key] == wanted[key], f"its {key} differ")
-        # Another release compiles the same function to another program; then results alone decide.
-        upgraded = self._ledger["software"] != wanted["software"]
-        self._require(
-            upgraded or self._ledger["program"] == wanted["program"], "its function differs"
-        )
         group = zarr.open_group(self._path, mode="r+", use_consolidated=False)
         self._arrays: Arrays = {name: group[name] for name in names}
-        for number in sorted({0, self.done // 2, self.done - 1}) if upgraded and self.done else ():
-            self._require(self._reproduces(number), "its function gives other results")
+        for name, array in self._arrays.items():
+            self._arrays[name] = array.with_config({"write_empty_chunks": True})
+            if array.size and array.nchunks_initialized < self.done:
+                raise ValueError(f"{self._path} has lost some of {name!r}; restore or delete it.")
+        if wanted["program"] is None or self._ledger["program"] != wanted["program"]:
+            # Another release compiles the same function to another program, and a callback hides
+            # its code. Then only results can tell.
+            unsure = self._ledger["software"] != wanted["software"] or not wanted["program"]
+            self._require(unsure, "its function differs")
+            self._compare_results()
+            self._ledger |= wanted
         self._meet("opened")
 
     def add(self, region: Region, results: Arrays) -> None:
@@ -111,13 +118,22 @@ class Store:
                 "delete that one."
             )
 
-    def _reproduces(self, number: int) -> bool:
-        region = next(regions(self._job.grid, self.block, number))
-        for name, found in self._job.start(region, self.block)().items():
-            scale = abs(found[np.isfinite(found)]).max(initial=0) if found.dtype.kind in "fc" else 0
-            if not np.allclose(found, self._arrays[name][region], 0, 1e-4 * scale, True):
-                return False
-        return True
+    def _compare_results(self) -> None:
+        checked = fixed_sample(self.done, _BLOCKS_CHECKED)
+        for number in checked:
+            region = next(regions(self._job.grid, self.block, number))
+            for name, found in self._job.start(region, self.block)().items():
+                sizes = abs(found[np.isfinite(found)].astype(complex))
+                typical = np.median(sizes) if sizes.size and found.dtype.kind in "fc" else 0
+                saved, tolerance = self._arrays[name][region], 1e-4 * bool(typical)
+                same = np.allclose(found, saved, tolerance, tolerance * typical, True)
+                self._require(same, "its function gives other results")
+        if len(checked) < self.done:
+            warnings.warn(
+                f"Could not prove that {self._path} was saved by this function. It is resumed, as "
+                f"{len(checked)} of its {self.done} blocks came out the same again.",
+                stacklevel=4,
+            )
 
     def _meet(self, name: str) -> None:
         if self._job.mesh.is_multi_process:

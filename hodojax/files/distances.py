@@ -54,7 +54,7 @@ def _dissect(rows: list[Row]) -> tuple[list[str], list[str], list[Row]]:
         last += 1
     body = rows[first : last + 1]
     leading = [cells[0] for _, cells in body]
-    if len(body) > 1 and body[0][1][1:] == leading[1:] and _is_numbered(body):
+    if len(body) > 1 and body[0][1][1:] == leading[1:] and not is_number(leading[0]):
         above, body, leading = body[0][1], body[1:], leading[1:]
     elif [len(cells) for _, cells in body] == [len(body) - 1] * len(body):
         above, body, leading = body[0][1], body[1:], leading[1:]  # Numbers name the columns.
@@ -72,13 +72,6 @@ def _dissect(rows: list[Row]) -> tuple[list[str], list[str], list[Row]]:
 def _holds_distances(cells: list[str]) -> bool:
     filled = [cell for cell in cells[1:] if cell] or cells
     return 2 * sum(map(is_number, filled)) >= len(filled)
-
-
-def _is_numbered(rows: list[Row]) -> bool:
-    """Whether a first row and column that match are labels, and not distances from one point."""
-    corner, *labels = rows[0][1]
-    steps = np.diff([int(label) for label in labels]) if all(map(str.isdecimal, labels)) else [0]
-    return not is_number(corner) or (labels[:1] == ["0"] and all(step == 1 for step in steps))
 
 
 def _column_order(header: list[str], names: list[str]) -> list[int]:
@@ -108,8 +101,10 @@ def _completed(matrix: np.ndarray, names: list[str]) -> np.ndarray:
         raise ValueError(
             f"The distance from {names[i]!r} to {names[j]!r} is {fault}; it must be 0 or more."
         )
-    if np.isinf(matrix.diagonal()).any():
+    worst = int(matrix.diagonal().argmax())
+    if matrix[worst, worst] > 1e-3 * matrix.max(where=matrix < np.inf, initial=0):
         raise ValueError(
-            f"The distance from {names[matrix.diagonal().argmax()]!r} to itself is inf."
+            f"The distance from {names[worst]!r} to itself is {matrix[worst, worst]:g}, not 0. "
+            "A row or the diagonal may be missing; label the rows and columns."
         )
     return matrix

@@ -22,20 +22,24 @@ def from_gymnasium(env_or_id: Any, **options: Any) -> MDP:
         if options:
             raise ValueError("Options go with an id; this environment is already made.")
         return _model(env_or_id.unwrapped)
+    with make_env(env_or_id, **options) as env:
+        return _model(env.unwrapped)
+
+
+def make_env(name: str, **options: Any) -> Any:
+    """`gymnasium.make`, with a plain message for an unknown id."""
     gymnasium = import_extra("gymnasium")
     try:
-        env = gymnasium.make(env_or_id, **options)
+        return gymnasium.make(name, **options)
     except gymnasium.error.Error as error:
-        raise ValueError(f"Gymnasium could not make {env_or_id!r}: {error}") from error
-    with env:
-        return _model(env.unwrapped)
+        raise ValueError(f"Gymnasium could not make {name!r}: {error}") from error
 
 
 def _model(env: Any) -> MDP:
     if not hasattr(env, "P"):
         raise ValueError(
             f"{type(env).__name__} has no transition table P. Tabular environments do, such as "
-            "FrozenLake-v1, CliffWalking-v1 and Taxi-v4."
+            "FrozenLake-v1, CliffWalking-v1 and Taxi-v4. For MiniGrid, use from_minigrid."
         )
     if getattr(env, "fickle_passenger", False):
         raise ValueError("Taxi's table leaves out the fickle passenger; turn that option off.")

@@ -33,14 +33,22 @@ def read_moving_ai(path: Path, slip: Any = 0.0, diagonal: bool = False) -> MDP:
 
 def read_grid(path: Path, slip: Any = 0.0, diagonal: bool = False) -> MDP:
     """A grid as `gridworld` reads it, but for the spaces that editors add and remove."""
-    lines = _lines(path)
-    rows = [(number, line.rstrip()) for number, line in lines if line.strip()]
-    # A space is a free cell. Those that end a row are stray only if the grid is walled on that
-    # side, or is a full rectangle whose free cells are all dots.
-    walled = all(line[-1] in "#*" for _, line in rows)
-    dotted = not any(" " in line for _, line in rows)
-    if len({len(line) for _, line in rows}) > 1 or not (walled or dotted):
-        rows = [(number, line) for number, line in lines if line]
+    rows = [(number, line) for number, line in _lines(path) if line]
+    trimmed = [(number, line.rstrip()) for number, line in rows if line.strip()]
+    lines = [line for _, line in trimmed]
+    # A space is a free cell. Those that end a row are stray only if the rest is a rectangle that is
+    # walled all round or drawn in dots, and no row is all spaces.
+    if len(set(map(len, lines))) == 1:
+        border = lines[0] + lines[-1] + "".join(line[0] + line[-1] for line in lines)
+        dotted = " " not in "".join(lines) and "." in "".join(lines)
+        empty_row = any(line.isspace() and len(line) >= len(lines[0]) for _, line in rows)
+        if set(border) <= set("#*") or (dotted and not empty_row):
+            rows = trimmed
+        elif not empty_row and all(line.endswith(("# ", "* ", "  ")) for _, line in rows):
+            raise ValueError(
+                "Every row ends in spaces, which may be free cells or stray. Remove them, or write "
+                "free cells as dots."
+            )
     return terrain_mdp(parse_terrain(rows, ASCII), slip, diagonal)
 
 

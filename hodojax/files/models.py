@@ -80,6 +80,9 @@ def _from_plain_arrays(arrays: dict[str, np.ndarray], layout: Any, width: Width)
             f"It has no array named P, only {list(arrays)}; write it with np.savez(path, P=P, R=R)."
         )
     shape = named["P"].shape
+    unused = [k for k, x in arrays.items() if k.lower() not in _PLAIN_NAMES and x.ndim > 1]
+    if unused and "rewards" not in named:
+        raise ValueError(f"It has no array named R; if {unused[0]!r} holds the rewards, name it R.")
     if layout is None and len(shape) == 3 and shape[0] == shape[1] == shape[2] > 1:
         raise ValueError(
             f"P has shape {shape}, which hides its axis order. Give the layout: SAS for "

@@ -96,6 +96,15 @@ def check_range(rewards: AnyArray, costs: AnyArray, dtype: np.dtype) -> None:
     refuse(beyond, costs, f"The cost {message}")
 
 
+def keep_support(rows: AnyArray, dtype: np.dtype) -> AnyArray:
+    """Probabilities in `dtype`. One that could underflow is raised, so that it stays possible."""
+    least = float(np.finfo(dtype).tiny) ** 0.8
+    if is_traced(rows):
+        return rows.astype(dtype)
+    stored = rows.astype(dtype)
+    return np.where((rows > 0) & (stored < least), dtype.type(least), stored)
+
+
 def check_shape(array: Any, name: str, shape: tuple[int, ...]) -> None:
     """An optional array must have the given shape."""
     if array is not None and np.shape(array) != shape:

@@ -126,8 +126,10 @@ class MDP:
         """A copy in float32, or in float64 where JAX has it enabled."""
         if np.dtype(dtype) not in (np.float32, jax.dtypes.canonicalize_dtype(np.float64)):
             raise ValueError(f"dtype must be float32, or float64 with jax_enable_x64; got {dtype}.")
-        floats = ("probabilities", "rewards", "costs")
-        return self.replace(**{name: getattr(self, name).astype(dtype) for name in floats})
+        floats = {k: as_host_array(getattr(self, k), k) for k in ("rewards", "costs")}
+        checks.check_range(floats["rewards"], floats["costs"], np.dtype(dtype))
+        rows = checks.keep_support(as_host_array(self.probabilities, "P"), np.dtype(dtype))
+        return self.replace(probabilities=rows, **{k: v.astype(dtype) for k, v in floats.items()})
 
     def to_dense(self) -> jax.Array:
         """The matrix P[s, a, s']."""
@@ -234,8 +236,11 @@ def _checked(mdp: MDP) -> dict[str, Any]:
     checks.check_shape(initial, "initial", shape[:1])
     if initial is not None:
         checks.check_distribution(initial, "The initial probabilities", ())
-    names = None if mdp.state_names is None else tuple(str(name) for name in mdp.state_names)
+    names = mdp.state_names
+    if names is not None:
+        names = tuple(map(str, np.ravel(names) if isinstance(names, np.ndarray) else names))
     checks.check_shape(names, "state_names", shape[:1])
+    probabilities = checks.keep_support(probabilities, dtype)
 
     on_grid = positions is not None and jnp.issubdtype(positions.dtype, jnp.integer)
     arrays = successors, probabilities, rewards, costs, positions, initial

@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from hodojax.core.loops import apart
+
 T = TypeVar("T")
 Term = Callable[[jax.Array, jax.Array], T]
 
@@ -22,6 +24,15 @@ CHUNK = 8
 def take(values: jax.Array, states: jax.Array) -> jax.Array:
     """`values[states]` for indices known to be in range, which compiles to plain loads."""
     return values.at[states].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def gather_apart(values: jax.Array, indices: list[jax.Array]) -> list[jax.Array]:
+    """`take` for each of some vectors of indices, in a kernel of its own.
+
+    On a CPU, a kernel that gathers single numbers is not vectorised, nor is anything fused into it.
+    """
+    stacked = apart(lambda: jnp.stack(indices))
+    return list(apart(lambda: take(values, stacked)))
 
 
 def fold_rows(

@@ -50,7 +50,7 @@ def plot_map(
         ax.set(facecolor=_WALL, xlabel="column", ylabel="row")
         _whole_ticks(ax)
     else:
-        ax.scatter(positions[:, 1], positions[:, 0], c=colours, s=_dot_size(len(positions)))
+        ax.scatter(positions[:, 1], positions[:, 0], c=colours, s=dot_size(len(positions)))
         ax.set_aspect("equal")
         ax.invert_yaxis()
     if mark is not None:
@@ -97,7 +97,7 @@ def plot_embedding(
     if values is not None:
         colours = (scale or colour_scale(values)).to_rgba(np.ma.masked_invalid(values))
     ax.scatter(
-        points[:, 0], points[:, 1], c=colours, s=_dot_size(len(points)), linewidths=0, zorder=2
+        points[:, 0], points[:, 1], c=colours, s=dot_size(len(points)), linewidths=0, zorder=2
     )
     if hyperbolic:
         ax.add_patch(Circle((0, 0), 1, fill=False, color=GREY))
@@ -148,7 +148,7 @@ def _whole_ticks(ax: Axes) -> None:
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
 
 
-def _dot_size(count: int) -> float:
+def dot_size(count: int) -> float:
     return float(np.clip(12_000 / count, 4, 36))
 
 

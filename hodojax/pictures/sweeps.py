@@ -7,6 +7,7 @@ import numpy as np
 import xarray
 from matplotlib.figure import Figure
 
+from hodojax.composition.shape import turned_to
 from hodojax.pictures.figures import panels
 from hodojax.pictures.plots import BLUE, GREY, RED
 
@@ -64,8 +65,7 @@ def _thinned(data: xarray.Dataset, axis: str) -> xarray.Dataset:
 
 def _draw_corners(figure: Figure, place: Any, point: xarray.Dataset) -> None:
     # Equal eigenvalues leave the orientation open, so turn each shape to face the same way.
-    left, _, right = np.linalg.svd(point.points.values.T @ _TETRAHEDRON)
-    corners = point.points.values @ left @ right
+    corners = turned_to(point.points.values, _TETRAHEDRON)
     ax: Any = figure.add_subplot(place, projection="3d")
     for i, j in combinations(range(4), 2):
         style: Any = {"color": RED, "linestyle": "--"} if i + j == 3 else {"color": BLUE}

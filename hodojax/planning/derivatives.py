@@ -20,7 +20,7 @@ from hodojax.planning.bellman import Discount
 Linear = Callable[[jax.Array], jax.Array]
 
 _MOST_DIRECT_WORK = 2**31
-"""Beyond this many goals × states³, a series is summed in place of factorising."""
+"""Beyond this many goals × states³, or 32 times that for one goal, a series is summed."""
 
 _MOST_TERMS = 200_000
 
@@ -45,7 +45,7 @@ def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[jax.Array, j
     problem, _, policy = primals
     values = as_function_of(*primals)
     num_goals, num_states = values.shape
-    direct = num_goals * num_states**3 <= _MOST_DIRECT_WORK
+    direct = num_goals * num_states**3 <= _MOST_DIRECT_WORK * (32 if num_goals == 1 else 1)
     row = num_states if direct else problem.probabilities.shape[-1]
     # Failed values spoil the derivative at both ends, so that forward and reverse mode both see it.
     solved = ~jnp.isnan(values).any()

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 from hodojax.core.devices import spread
 from hodojax.core.failure import spoil_unless
-from hodojax.core.loops import apart, iterate
+from hodojax.core.loops import apart, iterate, when
 from hodojax.core.memory import on_cpu
 from hodojax.model.mdp import MDP, is_valid
 from hodojax.planning.bellman import Discount, bellman, is_narrow
@@ -62,6 +62,11 @@ def solve_goals(
         valid &= goals.any(1).all()
 
     table = bellman(*lax.stop_gradient((mdp, mdp.costs, discount)))
+    # A cost that overflowed, or rests on a probability that `keep_support` raised, is only known to
+    # be huge. That is harmless unless some answer is huge too.
+    huge = np.finfo(mdp.dtype).tiny ** -0.6 * jnp.minimum(lax.stop_gradient(mdp.costs).min(), 1)
+    extreme = (table.cost > huge) & (table.weights.sum(-1) + table.exit > 0)
+    table = table._replace(cost=jnp.where(extreme, huge, table.cost))
     criterion = Criterion(relative=True, roundings=roundings)
     num_goals = len(goals)
     lanes = _lanes(mdp.num_states * (1 if is_narrow(table) else mdp.num_actions), num_goals)
@@ -117,6 +122,12 @@ def solve_goals(
         solve_block, (*empty, jnp.int32(0), jnp.int32(0)), jnp.where(valid, len(starts), 0)
     )[0]
     cost, policy, bound, sweeps, blocks = state
+
+    def doubt(bound: jax.Array) -> jax.Array:
+        harmful = jnp.any((cost > huge * 1e-6) & (cost < jnp.inf)) if careful else True
+        return jnp.where(harmful, jnp.inf, bound)
+
+    bound = when(extreme.any(), doubt, bound)
     cost = as_function_of(
         Problem(mdp.successors, mdp.probabilities, mdp.costs, discount), cost, policy
     )

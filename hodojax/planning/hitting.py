@@ -104,6 +104,10 @@ def checked_goals(mdp: MDP, goals: Any) -> jax.Array:
 
 @jax.jit
 def _q_values(mdp: MDP, cost: jax.Array, discount: Discount) -> jax.Array:
-    ahead = jnp.where(discount.gamma == 0, 0, discount.gamma * mdp.expect(cost))
+    ahead = mdp.expect(cost)
+    lost = jnp.isinf(ahead)  # Apart, so that neither γ = 0 nor a derivative meets 0 × inf.
+    ahead = jnp.where(
+        lost & (discount.gamma > 0), ahead, discount.gamma * jnp.where(lost, 0, ahead)
+    )
     q = jnp.where(cost[..., None] == 0, 0, -(mdp.costs + ahead))
     return spoil_unless(is_valid(mdp) & (discount.gamma >= 0) & (discount.complement >= 0), q)

@@ -45,6 +45,8 @@ def gridworld(text: str, *, slip: Any = 0.0, diagonal: bool = False, bump_reward
         slip: a move goes to each perpendicular side with probability `slip / 2`. May be traced.
         diagonal: add four diagonals, clockwise from up-right. They cost √2 and cut no corner.
     """
+    if not isinstance(text, str):
+        raise ValueError("The grid must be one string; join its rows with newlines.")
     lines = text.splitlines()
     if len(lines) > 2 and not lines[0] and lines[-1].isspace() and len(lines[-1]) < len(lines[1]):
         lines = textwrap.dedent(text).splitlines()  # An indented triple-quoted string.

@@ -1,0 +1,1 @@
+"""Tabular Q-learning, and the model that lies hidden in its values."""

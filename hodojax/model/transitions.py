@@ -1,0 +1,132 @@
+"""Recorded experience."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hodojax.core.arrays import AnyArray, as_array, as_host_array, is_traced
+from hodojax.core.failure import check_count
+from hodojax.core.memory import require_memory
+from hodojax.model.checks import check_indices, refuse
+from hodojax.model.mdp import MDP
+
+_AXES = ("transition",)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Transitions:
+    """N recorded steps, in any order. A pytree; `transitions[rows]` selects some.
+
+    Attributes:
+        observations: [N, ...]. Tabular methods need state numbers [N].
+        actions: [N] integers.
+        rewards: [N]; default 0.
+        next_observations: shaped like `observations`.
+        terminals: [N] whether the step ended in a sink that pays 0; default false. A time limit
+            is not terminal.
+    """
+
+    observations: AnyArray
+    actions: AnyArray
+    rewards: AnyArray
+    next_observations: AnyArray
+    terminals: AnyArray = None
+
+    def __post_init__(self) -> None:
+        length = as_array(self.actions, "actions").shape[:1]
+        given = {k: np.zeros(length, bool) if v is None else v for k, v in vars(self).items()}
+        arrays = {name: as_array(value, name) for name, value in given.items()}
+        shape = length + arrays["observations"].shape[1:]
+        for name, array in arrays.items():
+            if array.shape != (shape if "obs" in name else length) or length in ((), (0,)):
+                raise ValueError(
+                    "Transitions need one action, reward and terminal flag for each observation, "
+                    f"and a next observation of the same shape; {name} has shape {array.shape} and "
+                    f"actions {arrays['actions'].shape}."
+                )
+        actions, rewards, ends = (
+            as_host_array(arrays[name], name) for name in ("actions", "rewards", "terminals")
+        )
+        check_indices(actions, "action", 0, np.iinfo(np.int32).max, _AXES)
+        refuse(~(abs(rewards) < np.inf), rewards, "The reward at {place} is {value}.", _AXES)
+        message = "The terminal flag at {place} is {value}; it must be 0 or 1."
+        refuse((ends != 0) & (ends != 1), ends, message, _AXES)
+        floats = jnp.issubdtype(rewards.dtype, jnp.floating)
+        arrays["rewards"] = arrays["rewards"] if floats else arrays["rewards"].astype(float)
+        vars(self).update(arrays, terminals=arrays["terminals"].astype(bool))
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __getitem__(self, rows: Any) -> Transitions:
+        return jax.tree.map(lambda array: array[rows], self)
+
+    def __repr__(self) -> str:
+        return f"Transitions(observations of shape {getattr(self.observations, 'shape', '?')})"
+
+    def to_mdp(self, num_states: int | None = None, num_actions: int | None = None) -> MDP:
+        """The model whose probabilities are the recorded frequencies, and rewards the means.
+
+        An action that was never recorded in a state is unavailable there. A state in which episodes
+        only end is absorbing. If others go on from it, the endings lead to one more state.
+        """
+        if is_traced(self):
+            raise ValueError("Counting transitions needs concrete arrays; call to_mdp outside jit.")
+        data = jax.tree.map(np.asarray, self)
+        state, action, successor = data.observations, data.actions, data.next_observations
+        num_states = state_count(data, num_states)
+        num_actions = int(action.max()) + 1 if num_actions is None else num_actions
+        check_count(num_actions, "num_actions")
+        check_indices(action, "action", 0, num_actions - 1, _AXES)
+        shared = data.terminals & np.isin(successor, state)
+        successor = np.where(shared, np.int64(num_states), successor.astype(np.int64))
+        shape = num_states + int(shared.any()), num_actions
+        what = f"A model of {shape[0]:,} states and {shape[1]:,} actions"
+        require_memory(40.0 * shape[0] * shape[1], what, "Number them from 0, without gaps.")
+        row = state.astype(np.int64) * num_actions + action.astype(np.int64)
+        totals = np.bincount(row, minlength=shape[0] * shape[1])
+        rewards = np.bincount(row, data.rewards, len(totals)) / np.maximum(totals, 1)
+
+        codes, counts = np.unique(row * shape[0] + successor, return_counts=True)
+        rows, targets = np.divmod(codes, shape[0])
+        slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        successors = np.tile(np.arange(len(totals))[:, None] // num_actions, slots.max() + 1)
+        probabilities = np.zeros(successors.shape)
+        probabilities[:, 0] = 1
+        successors[rows, slots], probabilities[rows, slots] = targets, counts / totals[rows]
+        costs = np.where(totals > 0, 1, np.inf).reshape(shape)
+        costs[successor[data.terminals]] = 1
+        table = successors.reshape(*shape, -1), probabilities.reshape(*shape, -1)
+        return MDP.from_successors(*table, rewards.reshape(shape), costs=costs)
+
+
+def state_count(data: Transitions, num_states: int | None) -> int:
+    """How many states there are, once it is clear that the observations are state numbers."""
+    states = [as_host_array(x, "states") for x in (data.observations, data.next_observations)]
+    if states[0].ndim != 1 or not all(jnp.issubdtype(x.dtype, jnp.integer) for x in states):
+        raise ValueError(
+            "Tabular methods need observations that are integer state numbers [N]; got "
+            f"{states[0].dtype} and {states[1].dtype} of shape {states[0].shape}."
+        )
+    num_states = 1 + max(int(x.max()) for x in states) if num_states is None else num_states
+    check_count(num_states, "num_states")
+    for name, numbers in zip(("state", "next state"), states, strict=True):
+        check_indices(numbers, name, 0, num_states - 1, _AXES)
+    return num_states
+
+
+def _unflatten(_: None, arrays: Any) -> Transitions:
+    data = object.__new__(Transitions)
+    vars(data).update(zip(_FIELDS, arrays, strict=True))
+    return data
+
+
+_FIELDS = [field.name for field in dataclasses.fields(Transitions)]
+jax.tree_util.register_pytree_node(
+    Transitions, lambda data: ([getattr(data, name) for name in _FIELDS], None), _unflatten
+)
