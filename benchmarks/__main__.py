@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-SUITES = ["planning", "geometry", "memory", "sweeps", "learning"]
+SUITES = ["planning", "geometry", "memory", "sweeps", "learning", "bisimulation"]
 
 
 def main() -> None:

@@ -36,8 +36,8 @@ def run(maps: Path | None) -> None:
     own = harness.timed(learn(steps), 3)
     harness.show_own(own._replace(first=own.seconds), f"{steps:,} transitions")
     peers = {
-        "Numba, every goal": (every_goal, 10**6, [(h, 1.0) for h in (10, 15, 20, 30)]),
-        "Numba, one goal": (one_goal, 10**7, [(10, 0.1), (6, 0.1), (15, 0.1), (10, 0.02)]),
+        "Numba, every goal": (every_goal, 10**6, [(h, 1.0) for h in (20, 30, 45, 70)]),
+        "Numba, one goal": (one_goal, 10**7, [(15, 0.1), (10, 0.1), (25, 0.1)]),
     }
     for peer, (loop, chunk, settings) in peers.items():
         best, note = 600.0, "not reached"

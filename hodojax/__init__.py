@@ -1,5 +1,10 @@
 """Certified distances between the states of a decision process, and their geometry."""
 
+from hodojax.bisimulation.aggregation import Aggregation, aggregate
+from hodojax.bisimulation.classes import bisimulation_classes
+from hodojax.bisimulation.metric import Metric, bisimulation_metric
+from hodojax.bisimulation.quotients import lift, quotient
+from hodojax.bisimulation.sampled import SampledMetric, sampled_bisimulation_metric
 from hodojax.composition.scoring import Score, score
 from hodojax.composition.sweeping import sweep
 from hodojax.core.failure import ConvergenceError
@@ -32,22 +37,28 @@ __version__ = "0.1.0"
 
 __all__ = [
     "MDP",
+    "Aggregation",
     "Asymmetry",
     "ConvergenceError",
     "Embedding",
     "HittingCosts",
     "LearnedCosts",
     "LearnedValues",
+    "Metric",
     "PolicyCosts",
     "PolicyValues",
     "QLearner",
     "RecoveredModel",
+    "SampledMetric",
     "Score",
     "Spectrum",
     "Transitions",
     "TriangleViolations",
     "Values",
+    "aggregate",
     "asymmetry",
+    "bisimulation_classes",
+    "bisimulation_metric",
     "embed",
     "envs",
     "from_gymnasium",
@@ -56,6 +67,7 @@ __all__ = [
     "goal_q_values",
     "hitting_costs",
     "largest_component",
+    "lift",
     "load",
     "load_distances",
     "load_transitions",
@@ -63,7 +75,9 @@ __all__ = [
     "policy_costs",
     "policy_values",
     "q_learning",
+    "quotient",
     "recover_model",
+    "sampled_bisimulation_metric",
     "save",
     "schoenberg",
     "score",

@@ -116,6 +116,16 @@ def test_learn_from_a_file_of_transitions(hodojax, tmp_path):
     assert_allclose(np.load("hodojax-out/learned.npz")["cost"][2], [2, 1, 0], 1e-4)
 
 
+def test_bisim(hodojax):
+    status, out, _ = hodojax("bisim", "--gamma", "0.99", "--epsilon", "144", "--json")
+    facts = json.loads(out)
+    assert (status, facts["num_classes"]) == (0, 31)
+    assert facts["largest_distance"] == pytest.approx(150.251256)
+    assert facts["aggregation"]["loss"] <= facts["aggregation"]["loss_bound"]
+    assert np.load("hodojax-out/bisim.npz")["distance"][0, 1] == pytest.approx(142.916365)
+    assert hodojax("bisim", "--goal", "3,0")[0] == 2
+
+
 def test_bench(hodojax, tmp_path):
     status, out, _ = hodojax("bench", "spectrum", "--small", "--json")
     facts = json.loads((tmp_path / "hodojax-out/bench.json").read_text())

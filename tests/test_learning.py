@@ -80,8 +80,8 @@ def test_defaults_learn_a_maze_and_go_on_from_a_result(compilations):
     more = hj.goal_q_learning(
         MAZE, jax.random.key(1), num_steps=9_000_000, start=first, reference=exact
     )
-    assert more.curve.error[-1] < first.curve.error[-1] / 2
     assert not compilations
+    assert more.curve.error[-1] < first.curve.error[-1] / 2
 
 
 def test_runs_vmap_over_seeds_and_p():
@@ -97,13 +97,13 @@ def test_runs_vmap_over_seeds_and_p():
 
 def test_own_loop_of_steps_equals_a_run():
     mdp = hj.envs.square(0.8)
-    learner = hj.QLearner.for_goals(mdp, num_envs=1)
+    learner = hj.QLearner.for_goals(mdp, num_envs=512)
     state = learner.init(KEY)
-    for _ in range(3000):
+    for _ in range(200):
         state = learner.step(state)
-    run = hj.goal_q_learning(mdp, KEY, num_steps=3000, num_envs=1)
+    run = hj.goal_q_learning(mdp, KEY, num_steps=200 * 512, num_envs=512)
     assert_allclose(learner.result(state).q, run.q, 1e-6)
-    assert_allclose(run.cost, square_costs(0.8), 0.15)
+    assert_allclose(run.cost, square_costs(0.8), 0.05)
 
 
 def test_traps_are_marked_and_small_risks_avoided():
@@ -111,7 +111,7 @@ def test_traps_are_marked_and_small_risks_avoided():
     found = hj.goal_q_learning(lake, KEY, num_steps=30_000_000, num_envs=4096, goals=[63, 7])
     exact = np.array([hitting_lp(lake, goal) for goal in (63, 7)])
     assert_array_equal(np.isposinf(found.cost), np.isinf(exact))
-    assert_allclose(found.cost, exact, 0.06)
+    assert hj.score(found.cost, exact).relative_error < 0.03
 
 
 @pytest.mark.parametrize("all_goals", [True, False])

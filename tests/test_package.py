@@ -15,7 +15,7 @@ from hodojax.core import memory
 LAYERS = [
     {"core"},
     {"model"},
-    {"planning", "geometry", "learning"},
+    {"planning", "geometry", "learning", "bisimulation"},
     {"composition"},
     {"files", "pictures", "bench"},
     {"cli"},
@@ -38,6 +38,12 @@ KERNELS = {
     "goal_q_learning": (lambda mdp: hj.goal_q_learning(mdp, KEY, num_steps=10**6), GRID),
     "q_learning": (lambda mdp: hj.q_learning(mdp, KEY, 0.9, num_steps=10), MATRIX),
     "recover_model": (hj.recover_model, np.zeros((9, 9, 2), np.float32)),
+    "narrow metric": (lambda mdp: hj.bisimulation_metric(mdp, 0.9), GRID),
+    "wide metric": (lambda mdp: hj.bisimulation_metric(mdp, 0.9, kind="lax"), MATRIX),
+    "sampled metric": (
+        lambda data: hj.sampled_bisimulation_metric(data, KEY, 0.9, num_states=9, num_steps=99),
+        hj.Transitions([0], [0], [1.0], [1]),
+    ),
     "gradients": (jax.grad(lambda d: hj.embed(d, geometry="spherical").curvature), 9),
     "planning gradients": (
         jax.grad(lambda mdp: hj.value_iteration(mdp, 0.9).value.sum()),

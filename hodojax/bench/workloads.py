@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from hodojax.bench.measuring import Workload
+from hodojax.bisimulation.metric import bisimulation_metric
 from hodojax.core.arrays import fixed_sample
 from hodojax.geometry.spectrum import schoenberg
 from hodojax.learning.qlearning import goal_q_learning
@@ -90,6 +91,25 @@ def goal_learning(scale: int) -> Workload:
     )
 
 
+def bisimulation(scale: int) -> Workload:
+    """A sweep must read and write each distance once."""
+    maze = envs.rooms((1, 4, 8)[scale], 7, slip=0.2)
+    mdp, pairs = envs.with_goals(maze, [(0, 0)]), maze.num_states**2
+    # The reference needs all pairs, so both are held to a few sweeps.
+    solve = partial(bisimulation_metric, gamma=0.9, max_iterations=32, throw=False)
+    return Workload(
+        f"{mdp.num_states:,} states, 32 sweeps",
+        solve,
+        (mdp,),
+        32 * pairs,
+        "distance updates",
+        "copy_bandwidth",
+        work=lambda result: 8.0 * pairs * int(result.sweeps),
+        sample=lambda result: result.distance,
+        reference=lambda: solve(_in_float64(mdp)).distance,
+    )
+
+
 def _hitting(mdp: MDP) -> Workload:
     pairs, checked = mdp.num_states**2, fixed_sample(mdp.num_states, 8)
     return Workload(
@@ -116,4 +136,5 @@ WORKLOADS: dict[str, Callable[[int], Workload]] = {
     "spectrum": spectrum,
     "square-sweep": square_sweep,
     "goal-learning": goal_learning,
+    "bisimulation": bisimulation,
 }

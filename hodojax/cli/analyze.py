@@ -8,22 +8,17 @@ import jax
 import numpy as np
 
 from hodojax.cli.console import Line, counted, device_name, prepare_folder, report, stages
+from hodojax.cli.precision import in_fitting_precision
 from hodojax.cli.sources import Source
 from hodojax.cli.verdict import shape_facts, shape_lines
 from hodojax.composition.shape import measure_shape
 from hodojax.core.arrays import fixed_sample
-from hodojax.core.failure import ConvergenceError
 from hodojax.core.memory import require_memory
 from hodojax.files.archive import write_archive
 from hodojax.files.distances import load_distances
 from hodojax.files.reading import call_with_options, naming
-from hodojax.model.mdp import MDP
 from hodojax.pictures.figures import analysis_figure, save_figure
-from hodojax.planning.goals import HittingCosts
 from hodojax.planning.hitting import hitting_costs
-
-_MOST_IN_FLOAT64 = 2**20
-"""Up to this many costs, double precision takes no time to speak of."""
 
 
 def run(source: Source, num_goals: int | None, dim: int, out: Path, as_json: bool) -> None:
@@ -48,7 +43,9 @@ def run(source: Source, num_goals: int | None, dim: int, out: Path, as_json: boo
     with stages() as announce:
         if mdp is not None:
             announce(f"Solving {counted(len(goals), 'goal')} on {counted(mdp.num_states, 'state')}")
-            solved = solve(mdp, goals)
+            solved = in_fitting_precision(
+                lambda m: hitting_costs(m, goals), mdp, mdp.num_states * len(goals)
+            )
             cost, policy, bound = np.asarray(solved.cost), solved.policy, float(solved.error_bound)
         shape = measure_shape(cost, goals, dim=dim, rtol=bound, announce=announce)
         announce("Writing the results")
@@ -88,16 +85,6 @@ def run(source: Source, num_goals: int | None, dim: int, out: Path, as_json: boo
         ("Wrote", f"{files['results']} and {files['figure']}"),
     ]
     report(facts, lines, as_json)
-
-
-def solve(mdp: MDP, goals: np.ndarray) -> HittingCosts:
-    """Large jobs try float32 first, which halves the time and the memory."""
-    if mdp.num_states * len(goals) > _MOST_IN_FLOAT64:
-        try:
-            return hitting_costs(mdp.astype(np.float32), goals)
-        except (ConvergenceError, ValueError):  # Too fine, or too large, for float32.
-            pass
-    return hitting_costs(mdp, goals)
 
 
 def _cost_lines(source: Source, facts: dict[str, Any]) -> Iterator[Line]:

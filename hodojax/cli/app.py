@@ -11,14 +11,19 @@ import hodojax
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 _SOURCES = (
-    "A built-in name (rooms, four-rooms, mirrored-rooms, square, ring, torus, random), "
-    "a Gymnasium id, or a file (.map, .txt, .npz"
+    "A built-in name (rooms, four-rooms, mirrored-rooms, square, ring, torus, random, "
+    "eight-states, pessimism), a Gymnasium id, or a file (.map, .txt, .npz"
 )
 Slip = Annotated[float | None, typer.Option(help="Chance that a move goes astray, from 0 to 1.")]
 Diagonal = Annotated[bool, typer.Option("--diagonal", help="Allow diagonal moves on a grid.")]
 P = Annotated[float | None, typer.Option("--p", help="The square's chance of crossing.")]
 Layout = Annotated[str | None, typer.Option(help="Axis order of P in a plain .npz: SAS or ASS.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Determines the result.")]
+Gamma = Annotated[float, typer.Option(help="The discount, from 0 to below 1.")]
+Goal = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ROW,COLUMN", help="A cell that pays on entry. Repeatable."),
+]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where to write the results.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the facts as JSON.")]
 
@@ -87,6 +92,29 @@ def learn(
 
     options = Source.of(source, slip=slip, diagonal=diagonal, p=p, layout=layout)
     run(options, steps, envs, textbook, seed, out, json)
+
+
+@app.command()
+def bisim(
+    source: Annotated[str, typer.Argument(help=f"{_SOURCES}).")] = "mirrored-rooms",
+    gamma: Gamma = 0.9,
+    goal: Goal = None,
+    kind: Annotated[str, typer.Option(help="standard, lax, on-policy or mico.")] = "standard",
+    epsilon: Annotated[float | None, typer.Option(help="Merge states this close.")] = None,
+    state: Annotated[int, typer.Option(min=0, help="Draw the distances from this state.")] = 0,
+    slip: Slip = None,
+    diagonal: Diagonal = False,
+    p: P = None,
+    layout: Layout = None,
+    out: Out = _OUT,
+    json: Json = False,
+) -> None:
+    """Find how alike any two states behave."""
+    from hodojax.cli.bisim import run
+    from hodojax.cli.sources import Source
+
+    options = Source.of(source, slip=slip, diagonal=diagonal, p=p, layout=layout)
+    run(options, gamma, goal or [], kind, epsilon, state, out, json)
 
 
 @app.command()

@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from hodojax.cli.analyze import solve
 from hodojax.cli.console import Line, counted, device_name, percent, prepare_folder, report, stages
+from hodojax.cli.precision import in_fitting_precision
 from hodojax.cli.sources import Source
 from hodojax.composition.scoring import score
 from hodojax.composition.shape import embed_alike
@@ -23,6 +23,7 @@ from hodojax.learning.recovery import recover_model
 from hodojax.model.mdp import MDP
 from hodojax.pictures.comparisons import learning_figure
 from hodojax.pictures.figures import save_figure
+from hodojax.planning.hitting import hitting_costs
 
 _MOST_RECOVERED, _MOST_PRINTED = 64, 4
 
@@ -47,7 +48,7 @@ def run(
     prepare_folder(out)
     with stages() as announce:
         announce("Solving the exact costs")
-        exact = solve(mdp, np.arange(mdp.num_states)).cost
+        exact = in_fitting_precision(hitting_costs, mdp, mdp.num_states**2).cost
 
     # Whole rounds, spaced for a logarithmic axis.
     rounds = np.unique(np.geomspace(1, max(steps // num_envs, 1), 24).astype(int)) * num_envs

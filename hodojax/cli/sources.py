@@ -1,5 +1,6 @@
 """What SOURCE on the command line stands for."""
 
+import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +21,8 @@ BUILT_IN: dict[str, Callable[..., MDP]] = {
     "ring": envs.ring,
     "torus": envs.torus,
     "random": envs.random_mdp,
+    "eight-states": envs.eight_states,
+    "pessimism": envs.pessimism,
 }
 
 _GYMNASIUM_ID = r"[\w/-]+-v\d+"
@@ -42,8 +45,10 @@ class Source(NamedTuple):
     @property
     def slips(self) -> bool:
         """Whether it is of a kind that takes `slip`."""
-        fixed = self.name.lower() in ("square", "random") or self.name.lower().endswith(".npz")
-        return not (fixed or self.is_table or re.fullmatch(_GYMNASIUM_ID, self.name))
+        fixed = self.is_table or self.name.lower().endswith(".npz")
+        if build := _built_in(self.name):
+            return "slip" in inspect.signature(build).parameters
+        return not (fixed or re.fullmatch(_GYMNASIUM_ID, self.name))
 
     @property
     def title(self) -> str:
@@ -53,7 +58,7 @@ class Source(NamedTuple):
     def model(self, **more: Any) -> MDP:
         """A built-in model, else a file, else a Gymnasium environment."""
         name, options = self.name, self.options | more
-        if build := BUILT_IN.get(name.lower().replace("_", "-")):
+        if build := _built_in(name):
             with naming(name):
                 return call_with_options(build, **options)
         if Path(name).exists() or Path(name).suffix:
@@ -66,3 +71,17 @@ class Source(NamedTuple):
             f"{name!r} is not a file, a Gymnasium id such as FrozenLake-v1, or a built-in name "
             f"({', '.join(BUILT_IN)})."
         )
+
+
+def rewarded(mdp: MDP, goals: list[str]) -> tuple[MDP, list[list[int]]]:
+    """The model with the goal cells that were named. A map that pays nothing gets its last cell."""
+    if bad := [goal for goal in goals if not re.fullmatch(r"\s*\d{1,9}\s*,\s*\d{1,9}\s*", goal)]:
+        raise ValueError(f"--goal takes a row and a column, such as 3,5; got {bad[0]!r}.")
+    cells = [[int(number) for number in goal.split(",")] for goal in goals]
+    if not cells and not mdp.rewards.any() and mdp.positions is not None:
+        cells = [mdp.positions[-1].tolist()]
+    return envs.with_goals(mdp, cells) if cells else mdp, cells
+
+
+def _built_in(name: str) -> Callable[..., MDP] | None:
+    return BUILT_IN.get(name.lower().replace("_", "-"))

@@ -80,7 +80,7 @@ def score(predicted: Any, exact: Any, mdp: MDP | None = None, *, ranges: int = 4
         _warn("The transpose of predicted fits clearly better. Goals come first: [goal, state].")
 
     finite = pairs[1][np.isfinite(pairs[1])]
-    edges = np.unique(np.quantile(finite, np.arange(1, ranges + 1) / ranges)) if finite.size else []
+    edges = np.quantile(finite, np.arange(1, ranges + 1) / ranges) if finite.size else finite
     parts = ((pairs[1] > low) & (pairs[1] <= high) for low, high in pairwise([-1, *edges]))
     by_range = tuple(_measure(pairs[0][part], pairs[1][part]) for part in parts if part.any())
     success, extra = (None, None) if mdp is None else act_greedily(mdp, guess, truth)

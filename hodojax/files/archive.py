@@ -9,7 +9,7 @@ import numpy as np
 
 from hodojax.core.atomic import PathLike, atomic_write
 
-VERSIONS = {"mdp": 1, "results": 1, "learned": 1}
+VERSIONS = {"mdp": 1, "results": 1, "learned": 1, "bisimulation": 1}
 """The version that is written for each kind of archive; docs/formats.md describes them."""
 
 

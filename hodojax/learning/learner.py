@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hodojax.core.loops import choose, when
+from hodojax.core.loops import apart, choose, when
 from hodojax.learning import updates
 from hodojax.learning.marking import risky_actions
+from hodojax.learning.pacing import Pace
 from hodojax.learning.updates import Rule, Samples, Table, tally
 from hodojax.model.rows import gather_apart, take
 from hodojax.model.simulation import Simulator, below, locate, pick, uniforms
 
-_LEAST_PACE = 1e-3
-_WINDOW, _STEADY = 16, 0.2
 _ROUNDS_BETWEEN_SEARCHES = 16
+_WATCHED = 32
 
 
 class Episodes(NamedTuple):
@@ -26,15 +26,6 @@ class Episodes(NamedTuple):
     state: jax.Array
     goal: jax.Array  # An index into the goals.
     age: jax.Array
-
-
-class Pace(NamedTuple):
-    """Kesten's (1958) rule: the step size falls only as the estimates stop moving one way."""
-
-    level: jax.Array
-    drift: jax.Array  # A moving mean of the change in the level.
-    unrest: jax.Array  # The same of its size.
-    turns: jax.Array
 
 
 class Seen(NamedTuple):
@@ -49,7 +40,6 @@ class LearnerState(NamedTuple):
     """All that a run needs to go on. Its fields are not a stable interface."""
 
     key: jax.Array
-    rounds: jax.Array
     episodes: Episodes
     table: Table
     pace: Pace
@@ -102,17 +92,16 @@ class Engine:
             shunned = jnp.repeat(shunned[:, None], len(self.goals), 1)
         return LearnerState(
             key,
-            jnp.int32(0),
             self._begin(*uniforms(first, 2, self.num_envs)),
             Table(jnp.zeros(shunned.shape, zero.dtype), visits),
-            Pace(zero, zero, zero, jnp.int32(0)),
+            Pace.start(zero.dtype),
             Seen(jnp.zeros(self.simulator.successors.shape, bool), no, no),
             shunned if self.all_goals or self.restricted else None,
         )
 
     def step(self, state: LearnerState, active: jax.Array | int) -> LearnerState:
         """One transition in each of the first `active` environments, and one update."""
-        draws = uniforms(jax.random.fold_in(state.key, state.rounds), 5, self.num_envs)
+        draws = uniforms(jax.random.fold_in(state.key, state.pace.rounds), 5, self.num_envs)
         here, goal, age = state.episodes
         action = self._act(state, draws[0], draws[1])
         outcome = self.simulator.outcome(here, action, draws[2])
@@ -127,9 +116,7 @@ class Engine:
         moved = Episodes(jnp.where(awake, there, here), goal, age + awake)
         episodes = choose(over & awake, self._begin(draws[3], draws[4]), moved)
         seen = self._note(state.seen, outcome, counts)
-        return self._shun_traps(
-            LearnerState(state.key, state.rounds + 1, episodes, table, pace, seen, state.shunned)
-        )
+        return self._shun_traps(LearnerState(state.key, episodes, table, pace, seen, state.shunned))
 
     def values(self, state: LearnerState) -> jax.Array:
         """The unmarked estimate of each row and lane."""
@@ -165,35 +152,35 @@ class Engine:
     def _learn(
         self, state: LearnerState, outcome: jax.Array, there: jax.Array, counts: jax.Array
     ) -> tuple[Table, Pace]:
-        goal, (level, drift, unrest, turns) = state.episodes.goal, state.pace
+        goal, pace = state.episodes.goal, state.pace
         successors = self.simulator.successors.reshape(self.payoff.size, -1)
-        pace = jnp.maximum(turns / jnp.maximum(state.rounds, 1), _LEAST_PACE)
-        weight = jnp.where(self.adapts, pace.astype(level.dtype), 1) / (self.horizon + 1)
+        weight = jnp.where(self.adapts, pace.weight(self.horizon), 1 / (self.horizon + 1))
         rule = Rule(self.num_actions, self.gamma, weight, state.shunned)
-        first = self._row(0, goal)
-        if self.copies * successors.size <= 8 * self.num_envs:
-            index = outcome + first * (successors.size // self.num_states)
-            met = tally(self.copies * successors.size, index, counts)
-            rows = successors + self.num_states * np.arange(self.copies)[:, None, None]
-            met, rows = (x.reshape(-1, successors.shape[1]) for x in (met, rows))
-            payoff = jnp.tile(self.payoff.ravel(), self.copies)
-            table, total = updates.by_count(state.table, rule, met, rows, payoff, self._ends())
-            change, level = total - level, total
-        else:
-            ends, pair = jnp.bool(False), jax.lax.div(outcome, np.int32(successors.shape[1]))
-            if self.goals is not None and self.all_goals:
-                ends = there[:, None] == self.goals
-            elif self.goals is not None:
-                ends = there == take(self.goals, goal)
-            entry, payoff = first * self.num_actions + pair, take(self.payoff.ravel(), pair)
-            samples = Samples(entry, payoff, first + there, ends, counts)
+        first, pair = self._row(0, goal), jax.lax.div(outcome, np.int32(successors.shape[1]))
+        ends = jnp.zeros_like(counts)
+        if self.goals is not None:
+            ends = (
+                there[:, None] == self.goals if self.all_goals else there == take(self.goals, goal)
+            )
+        entry, payoff = first * self.num_actions + pair, take(self.payoff.ravel(), pair)
+        samples = Samples(entry, payoff, first + there, ends, counts)
+        noise = jnp.zeros_like(weight)
+        if self.goals is not None:
+            few = jax.tree.map(lambda x: x[:_WATCHED], samples)
+            unit = self.payoff.mean(where=self.available) ** 2
+            # The update is made to depend on this, so XLA reads first and then writes in place.
+            noise = apart(lambda: updates.mean_square_surprise(state.table, rule, few) / unit)
+            rule = rule._replace(gamma=jnp.where(noise < 0, 0, rule.gamma))
+        if self.copies * successors.size > 8 * self.num_envs:
             table, change = updates.by_sample(state.table, rule, samples)
-        drift, unrest = (
-            drift + (change - drift) / _WINDOW,
-            unrest + (abs(change) - unrest) / _WINDOW,
-        )
-        turned = abs(drift) <= _STEADY * unrest
-        return table, Pace(level, drift, unrest, turns + (turned & (state.rounds > 1)))
+            return table, pace.after(change, noise)
+        index = outcome + first * (successors.size // self.num_states)
+        met = tally(self.copies * successors.size, index, counts)
+        rows = successors + self.num_states * np.arange(self.copies)[:, None, None]
+        met, rows = (x.reshape(-1, successors.shape[1]) for x in (met, rows))
+        payoff = jnp.tile(self.payoff.ravel(), self.copies)
+        table, level = updates.by_count(state.table, rule, met, rows, payoff, self._ends())
+        return table, pace.after(level - pace.level, noise)._replace(level=level)
 
     def _note(self, seen: Seen, outcome: jax.Array, counts: jax.Array) -> Seen:
         def look(seen: Seen) -> Seen:
@@ -208,7 +195,10 @@ class Engine:
         """A trap's estimate grows only as the logarithm of time, so a risk would look cheap."""
         if self.goals is None or state.shunned is None or not self.all_goals:
             return state
-        goals, due = self.goals, state.seen.news & (state.rounds % _ROUNDS_BETWEEN_SEARCHES == 0)
+        goals, due = (
+            self.goals,
+            state.seen.news & (state.pace.rounds % _ROUNDS_BETWEEN_SEARCHES == 0),
+        )
 
         def search(old: jax.Array) -> jax.Array:
             known = self.simulator.successors, state.seen.outcomes

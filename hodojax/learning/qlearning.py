@@ -267,7 +267,7 @@ def _assemble(
         initial,
         gamma,
         epsilon,
-        jnp.asarray(30 if goals is None else 6, mdp.dtype) if horizon is None else horizon,
+        5 + (0.25 / (1 - gamma) if goals is None else 0 * gamma) if horizon is None else horizon,
         jnp.asarray(horizon is None),
         episode_length,
         num_envs,

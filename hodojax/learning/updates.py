@@ -65,8 +65,7 @@ def greater(a: jax.Array, b: jax.Array) -> jax.Array:
 def by_sample(table: Table, rule: Rule, samples: Samples) -> tuple[Table, jax.Array]:
     """Touch only the entries that were sampled. Also returns the sum of the changes."""
     (q, visits), entry, wide = table, samples.entry, _widener(table)
-    ahead = jnp.where(samples.ends, 0, best(q, rule.shunned, rule.num_actions, samples.successor))
-    surprise = wide(samples.payoff) + rule.gamma * ahead - take(q, entry)
+    surprise = _surprise(table, rule, samples)
     before = take(visits, entry)
     # Adding a function of `before` makes XLA read it first, and then count in place.
     visits = _add(visits, entry, (samples.counts & (before >= 0)).astype(visits.dtype))
@@ -95,6 +94,21 @@ def by_count(
     weights = counts * (rule.gamma * share)[:, None]
     ahead = sum_rows(weights, successors, lambda w, s: wide(w) * take(value, s))
     return Table(q + (wide(met * share) * (wide(payoff) - q) + ahead), visits + met), value.sum()
+
+
+def mean_square_surprise(table: Table, rule: Rule, samples: Samples) -> jax.Array:
+    """The mean of (target − q)², leaving out what is shunned."""
+    counts = _widener(table)(samples.counts)
+    if rule.shunned is not None:
+        counts &= ~take(rule.shunned, samples.entry)
+    squares = jnp.where(counts, _surprise(table, rule, samples), 0) ** 2
+    return squares.sum() / jnp.maximum(counts.sum(), 1)
+
+
+def _surprise(table: Table, rule: Rule, samples: Samples) -> jax.Array:
+    ahead = best(table.q, rule.shunned, rule.num_actions, samples.successor)
+    target = _widener(table)(samples.payoff) + rule.gamma * jnp.where(samples.ends, 0, ahead)
+    return target - take(table.q, samples.entry)
 
 
 def _widener(table: Table) -> Callable[[jax.Array], jax.Array]:

@@ -1,6 +1,6 @@
 """Packing a transition matrix into a successor table."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,11 +35,31 @@ def pack(matrix: AnyArray, width: Width) -> tuple[AnyArray | None, AnyArray]:
         probabilities = jnp.where((used > width)[..., None], jnp.nan, probabilities)
         return jnp.minimum(successors, num_states - 1), probabilities
 
-    state, action, successor = np.nonzero(matrix)
-    slot = np.arange(len(state)) - np.repeat(np.cumsum(used) - used.ravel(), used.ravel())
-    table = np.empty((*used.shape, width), np.int32)
-    table[...] = np.arange(num_states)[:, None, None]
-    weights = np.zeros(table.shape, matrix.dtype)
-    table[state, action, slot] = successor
-    weights[state, action, slot] = matrix[state, action, successor]
-    return table, weights
+    rows, successors = np.nonzero(matrix.reshape(-1, num_states))
+    return table_of(rows, successors, matrix[matrix != 0], used.shape, width)
+
+
+def table_of(
+    rows: Any, successors: Any, weights: Any, shape: tuple[int, ...], width: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A table from concrete entries, whose `rows` count through [S, A]. Repeats add up."""
+    kept = weights != 0
+    codes, which = np.unique(
+        np.int64(rows[kept]) * shape[0] + successors[kept], return_inverse=True
+    )
+    rows, successors = np.divmod(codes, shape[0])
+    slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    table = np.empty((*shape, width or slots.max(initial=0) + 1), np.int32)
+    table[...] = np.arange(shape[0])[:, None, None]
+    sums = np.zeros(table.shape, weights.dtype)
+    place = *np.divmod(rows, shape[1]), slots
+    table[place], sums[place] = successors, np.bincount(which, weights[kept])
+    return table, sums
+
+
+def merge_repeats(successors: Any, probabilities: Any) -> dict[str, np.ndarray]:
+    """A concrete table, as narrow as it can be."""
+    successors, probabilities = np.asarray(successors), np.asarray(probabilities)
+    rows = np.arange(successors.size) // successors.shape[-1]
+    table = table_of(rows, successors.ravel(), probabilities.ravel(), successors.shape[:2])
+    return dict(zip(("successors", "probabilities"), table, strict=True))

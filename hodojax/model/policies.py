@@ -9,7 +9,7 @@ import numpy as np
 from hodojax.core.arrays import AnyArray, as_host_array, to_device
 from hodojax.model.checks import check_distribution, check_indices, is_distribution
 from hodojax.model.mdp import MDP, unchecked
-from hodojax.model.rows import sum_rows
+from hodojax.model.rows import roundings, sum_rows
 
 
 def is_mixed(policy: AnyArray) -> bool:
@@ -34,6 +34,12 @@ def check_policy(mdp: MDP, policy: Any, num_goals: int | None = None) -> jax.Arr
         return to_device(policy, mdp.dtype)
     check_indices(policy, "action", -1 if num_goals else 0, mdp.num_actions - 1, axes)
     return to_device(policy, np.int32)
+
+
+def mixing_roundings(mdp: MDP, policy: jax.Array) -> int:
+    """How many roundings `follow` adds to a coefficient."""
+    width = mdp.probabilities.shape[-1]
+    return 2 * (roundings(width) + 2 * mdp.num_actions + 4) if is_mixed(policy) else 0
 
 
 @jax.jit

@@ -14,6 +14,7 @@ from hodojax.core.failure import check_count
 from hodojax.core.memory import require_memory
 from hodojax.model.checks import check_indices, refuse
 from hodojax.model.mdp import MDP
+from hodojax.model.packing import table_of
 
 _AXES = ("transition",)
 
@@ -92,16 +93,11 @@ class Transitions:
         totals = np.bincount(row, minlength=shape[0] * shape[1])
         rewards = np.bincount(row, data.rewards, len(totals)) / np.maximum(totals, 1)
 
-        codes, counts = np.unique(row * shape[0] + successor, return_counts=True)
-        rows, targets = np.divmod(codes, shape[0])
-        slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        successors = np.tile(np.arange(len(totals))[:, None] // num_actions, slots.max() + 1)
-        probabilities = np.zeros(successors.shape)
-        probabilities[:, 0] = 1
-        successors[rows, slots], probabilities[rows, slots] = targets, counts / totals[rows]
+        unseen = np.flatnonzero(totals == 0)
+        rows, targets = np.append(row, unseen), np.append(successor, unseen // num_actions)
+        table = table_of(rows, targets, 1 / np.maximum(totals, 1)[rows], shape)
         costs = np.where(totals > 0, 1, np.inf).reshape(shape)
         costs[successor[data.terminals]] = 1
-        table = successors.reshape(*shape, -1), probabilities.reshape(*shape, -1)
         return MDP.from_successors(*table, rewards.reshape(shape), costs=costs)
 
 

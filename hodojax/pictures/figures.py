@@ -61,13 +61,42 @@ def analysis_figure(
         plot_matrix(left, cost, names=names, label="distance" if mdp is None else "expected cost")
         left.set_title("Distances" if mdp is None else "Cost to each goal (row) from each state")
         scale = colour_scale(cost)
+    _draw_shape(middle, right, shape, to_goal, -1, names, scale)
+    return figure
+
+
+def behaviour_figure(
+    title: str, mdp: MDP, distance: np.ndarray, state: int, shape: Shape
+) -> Figure:
+    """The distance from one state, the embedding in the same colours, and the spectrum."""
+    figure, (left, middle, right) = panels(title, 3)
+    if mdp.positions is None:
+        plot_matrix(left, distance, names=mdp.state_names, label="distance")
+        left.set_title("Distances")
+    else:
+        plot_map(left, mdp, distance[state], mark=state, label="distance")
+        left.set_title(f"Distance from the star, state {state}")
+    scale = colour_scale(distance if mdp.positions is None else distance[state])
+    mark = next(iter(np.flatnonzero(shape.embedded == state)), None)
+    _draw_shape(middle, right, shape, distance[state], mark, mdp.state_names, scale)
+    return figure
+
+
+def _draw_shape(
+    middle: Any,
+    right: Any,
+    shape: Shape,
+    colours: np.ndarray,
+    mark: int | None,
+    names: Sequence[str] | None,
+    scale: Any,
+) -> None:
     labels = [names[state] if names else str(state) for state in shape.embedded]
-    values = to_goal[shape.embedded]
-    plot_embedding(middle, shape.embedding, values, mark=-1, names=labels, scale=scale)
+    values = colours[shape.embedded]
+    plot_embedding(middle, shape.embedding, values, mark=mark, names=labels, scale=scale)
     middle.set_title(embedding_title(shape.embedding))
     plot_spectrum(right, shape.spectrum)
     verdict = f"Euclidean, rank {shape.spectrum.rank}"
     if not shape.spectrum.is_euclidean:
         verdict = f"not Euclidean, defect {shape.spectrum.defect:.3g}"
     right.set_title(f"Spectrum\n{verdict}")
-    return figure

@@ -11,8 +11,7 @@ from hodojax.core.arrays import as_host_array, is_traced
 from hodojax.core.failure import spoil_unless
 from hodojax.model.checks import refuse
 from hodojax.model.mdp import MDP, dynamics, is_valid
-from hodojax.model.policies import check_policy, follow, is_mixed
-from hodojax.model.rows import roundings
+from hodojax.model.policies import check_policy, follow, is_mixed, mixing_roundings
 from hodojax.planning.bellman import Discount
 from hodojax.planning.discounted import Values, action_values, solve_values
 from hodojax.planning.goals import HittingCosts, solve_goals
@@ -99,12 +98,6 @@ def policy_values(
     return result
 
 
-def _mixing_roundings(mdp: MDP, policy: jax.Array) -> int:
-    """How many roundings `follow` adds to a coefficient."""
-    width = mdp.probabilities.shape[-1]
-    return 2 * (roundings(width) + 2 * mdp.num_actions + 4) if is_mixed(policy) else 0
-
-
 @partial(jax.jit, static_argnames="throw")
 def _costs(
     mdp: MDP,
@@ -115,7 +108,7 @@ def _costs(
     throw: bool,
 ) -> PolicyCosts:
     def solve(policy: jax.Array, goals: jax.Array) -> HittingCosts:
-        chain, extra = follow(mdp, policy), _mixing_roundings(mdp, policy)
+        chain, extra = follow(mdp, policy), mixing_roundings(mdp, policy)
         return solve_goals(chain, goals, discount, accuracy, throw=False, roundings=extra)
 
     if policy.ndim == 1 + is_mixed(policy):
@@ -134,7 +127,7 @@ def _costs(
 def _values(
     mdp: MDP, policy: jax.Array, discount: Discount, accuracy: Accuracy, throw: bool
 ) -> PolicyValues:
-    chain, extra = follow(mdp, policy), _mixing_roundings(mdp, policy)
+    chain, extra = follow(mdp, policy), mixing_roundings(mdp, policy)
     found: Values = solve_values(chain, discount, accuracy, throw=throw, roundings=extra)
     q = action_values(mdp, found.value, discount)
     return spoil_unless(

@@ -3,8 +3,10 @@
 import textwrap
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
+from hodojax.core.arrays import as_host_array
 from hodojax.core.failure import check_count
 from hodojax.model.mdp import MDP
 from hodojax.model.terrain import ASCII, FREE, WALL, parse_terrain, terrain_mdp
@@ -85,3 +87,18 @@ def rooms(
         if column > 0 and (not must_open_up or rng.random() < 0.5):
             terrain[row * pitch + rng.integers(size), column * pitch - 1] = FREE
     return terrain_mdp(terrain, slip, diagonal)
+
+
+def with_goals(mdp: MDP, cells: Any) -> MDP:
+    """A grid in which the cells at these (row, column) positions also pay +1 on entry."""
+    cells = as_host_array(cells, "cells")
+    if mdp.positions is None or cells.ndim != 2 or cells.shape[1] != 2:
+        raise ValueError("Goal cells are a list of (row, column), for a model that has positions.")
+    named = (np.asarray(mdp.positions)[:, None] == cells).all(-1)
+    if not named.any(0).all():
+        row, column = cells[named.any(0).argmin()]
+        raise ValueError(f"Row {row}, column {column} is not a free cell; both count from 0.")
+    goal, state = named.any(1), np.arange(mdp.num_states)
+    successors = state if mdp.successors is None else mdp.successors
+    entered = jnp.asarray(goal)[successors] & (successors != state[:, None, None])
+    return mdp.replace(rewards=mdp.rewards + (mdp.probabilities * entered).sum(-1))

@@ -1,0 +1,122 @@
+"""The bisimulation metric, beside value iteration with POT and with NumPy."""
+
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import ot
+
+import hodojax as hj
+from benchmarks import harness
+from benchmarks.maps import maze
+
+GAMMA, SHARE = 0.9, 1e-4
+_SAMPLE = 1500
+
+
+def run(maps: Path | None) -> None:
+    beside_pot(*rewarded_maze("room-32-32-4", maps))
+    beside_pot(hj.envs.random_mdp(200, 4, 8), "200 random states, 4 actions, 8 successors")
+    beside_pot(hj.envs.random_mdp(64, 4, 64), "64 random states, 4 actions, dense")
+    beside_numpy(hj.envs.random_mdp(2000, 4, 1), "2,000 random states, 4 actions, deterministic")
+    mdp, name = rewarded_maze("room-64-64-8", maps)
+    _solve(mdp, name, repeats=1)
+    folder = f"Path({str(maps)!r})" if maps else None
+    code = (
+        "from benchmarks.bisimulation import *; "
+        f"hj.bisimulation_metric(rewarded_maze('room-64-64-8', {folder})[0], GAMMA, tol=1e-3)"
+    )
+    harness.show("Peak memory of a new process", f"{harness.peak_memory(code) / 1e6:,.0f} MB")
+
+
+def rewarded_maze(name: str, maps: Path | None) -> tuple[hj.MDP, str]:
+    mdp, name = maze(name, maps, 0.2)
+    cells = np.asarray(mdp.positions)[np.array([1, 4, 7]) * mdp.num_states // 8]
+    return hj.envs.with_goals(mdp, cells), f"{name}, 3 goals"
+
+
+def beside_pot(mdp: hj.MDP, name: str) -> None:
+    own, tol = _solve(mdp, name)
+    distance, rewards = np.asarray(own.result.distance, float), np.asarray(mdp.rewards, float)
+    rows = np.asarray(mdp.to_dense(), float)
+    supports = [[(np.flatnonzero(p), p[p > 0] / p.sum()) for p in state] for state in rows]
+    pairs = np.transpose(np.triu_indices(mdp.num_states, 1))
+    sample = np.random.default_rng(0).choice(pairs, _SAMPLE)
+
+    def backup(s: int, t: int) -> float:
+        both = zip(supports[s], supports[t], strict=True)
+        moved = [ot.emd2(p, q, distance[np.ix_(i, j)]) for (i, p), (j, q) in both]
+        return np.max(abs(rewards[s] - rewards[t]) + GAMMA * np.array(moved))
+
+    peer = harness.timed(lambda: [backup(s, t) for s, t in sample], 1)
+    residual = abs(peer.result - distance[tuple(sample.T)]).max()
+    note = harness.require_agreement(residual / (1 - GAMMA) / distance.max(), SHARE, "POT")
+    sweeps = _sweeps_needed(mdp, own, tol, supports)
+    note += f", scaled from {_SAMPLE:,} pairs to {sweeps} sweeps"
+    harness.show_peer("POT emd2", peer.scaled(sweeps * len(pairs) / _SAMPLE), own, note)
+
+
+def beside_numpy(mdp: hj.MDP, name: str) -> None:
+    own, tol = _solve(mdp, name)
+    successors, rewards = np.asarray(mdp.successors)[..., 0].T, np.asarray(mdp.rewards).T
+    gaps, gamma = abs(rewards[:, :, None] - rewards[:, None]), np.float32(GAMMA)
+    sweeps = {
+        "NumPy, one indexing": lambda d: (
+            gaps + gamma * d[successors[..., None], successors[:, None]]
+        ).max(0),
+        "NumPy, rows then columns": lambda d: reduce(
+            np.maximum,
+            (gap + gamma * d[s].take(s, 1) for gap, s in zip(gaps, successors, strict=True)),
+        ),
+    }
+    for peer, sweep in sweeps.items():
+
+        def solve(sweep: object = sweep) -> np.ndarray:
+            old, new = 0, sweep(np.zeros_like(gaps[0]))
+            while abs(new - old).max() * GAMMA / (1 - GAMMA) > tol:
+                old, new = new, sweep(new)
+            return new
+
+        timing = harness.timed(solve, 0)
+        error = abs(timing.result - own.result.distance).max() / timing.result.max()
+        harness.show_peer(peer, timing, own, harness.require_agreement(error, SHARE, peer))
+
+
+def _solve(mdp: hj.MDP, name: str, repeats: int = 3) -> tuple[harness.Timing, float]:
+    harness.heading(f"γ = {GAMMA}, to {SHARE:g} of the largest distance: {name}")
+    rough = harness.timed(lambda: hj.bisimulation_metric(mdp, GAMMA, tol=0.01), 0)
+    tol = SHARE * float(rough.result.distance.max() - 0.01)
+    own = harness.timed(lambda: hj.bisimulation_metric(mdp, GAMMA, tol=tol), repeats)
+    harness.show_own(own._replace(first=rough.first))
+    return own, tol
+
+
+def _sweeps_needed(mdp: hj.MDP, own: harness.Timing, tol: float, supports: list) -> int:
+    """How many sweeps plain iteration from 0 takes to prove `tol`.
+
+    hodojax's narrow path is that iteration. For wide rows, it is run on the chain that POT's
+    couplings at the solution make, which is how the iteration ends.
+    """
+    if mdp.probabilities.shape[-1] <= 3:
+        return int(own.result.sweeps)
+    distance, rewards = np.asarray(own.result.distance, float), np.asarray(mdp.rewards, float)
+    pairs, paid, moves = np.triu_indices(mdp.num_states, 1), [], []
+    for s, t in zip(*pairs, strict=True):
+        options = []
+        for (i, p), (j, q), gap in zip(
+            supports[s], supports[t], abs(rewards[s] - rewards[t]), strict=True
+        ):
+            plan = ot.emd(p, q, cost := distance[np.ix_(i, j)])
+            u, v = np.nonzero(plan)
+            options.append((gap + GAMMA * np.sum(plan * cost), gap, (i[u], j[v], plan[u, v])))
+        _, gap, move = max(options, key=lambda option: option[0])
+        paid.append(gap)
+        moves.append(move)
+    owner = np.repeat(np.arange(len(moves)), [len(move[0]) for move in moves])
+    sources, targets, flows = map(np.concatenate, zip(*moves, strict=True))
+    step, sweeps = np.array(paid), 1
+    while step.max() * GAMMA / (1 - GAMMA) > tol:
+        distance[:] = 0
+        distance[pairs] = distance[pairs[::-1]] = step
+        step, sweeps = GAMMA * np.bincount(owner, flows * distance[sources, targets]), sweeps + 1
+    return sweeps

@@ -1,0 +1,1 @@
+"""How alike states behave: bisimulation classes and metrics."""

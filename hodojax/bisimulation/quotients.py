@@ -1,0 +1,72 @@
+"""Merging states into a smaller model, and carrying its answers back."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from hodojax.core.arrays import as_array, as_host_array, is_traced
+from hodojax.model.checks import check_indices, check_shape, refuse
+from hodojax.model.mdp import MDP, dynamics
+from hodojax.model.packing import table_of
+
+
+def quotient(mdp: MDP, labels: Any) -> MDP:
+    """The model whose states are the classes in `labels` [S], which count from 0.
+
+    Each class takes the mean of its members' rewards, costs and moves, so the result is exact for
+    bisimulation classes. It has the position and name of its first member.
+    """
+    successors, probabilities = concrete_table(mdp)
+    labels = as_host_array(labels, "labels")
+    check_shape(labels, "labels", (mdp.num_states,))
+    check_indices(labels, "label", 0, mdp.num_states - 1, ("state",))
+    sizes = np.bincount(labels)
+    refuse(sizes == 0, sizes, "No state has {place}; number the classes without gaps.", ("label",))
+    shape = len(sizes), mdp.num_actions
+
+    def total(values: Any) -> np.ndarray:
+        sums = np.zeros((len(sizes), *values.shape[1:]))
+        np.add.at(sums, labels, np.asarray(values))
+        return sums
+
+    rows = np.repeat(
+        labels[:, None] * np.int64(shape[1]) + np.arange(shape[1]), successors.shape[-1]
+    )
+    shares = probabilities / sizes[labels, None, None]
+    table, weights = table_of(rows, labels[successors].ravel(), shares.ravel(), shape)
+    first = np.unique(labels, return_index=True)[1]
+    return MDP.from_successors(
+        table,
+        weights,
+        total(mdp.rewards) / sizes[:, None],
+        costs=total(mdp.costs) / sizes[:, None],
+        positions=None if mdp.positions is None else np.asarray(mdp.positions)[first],
+        initial=None if mdp.initial is None else total(mdp.initial),
+        state_names=mdp.state_names and [mdp.state_names[state] for state in first],
+    ).astype(mdp.dtype)
+
+
+def lift(found: Any, labels: Any) -> Any:
+    """Give each state the answer of its class.
+
+    `found` is a value, policy or Q of the quotient, with classes first, or a whole `Values`.
+    """
+    labels = as_array(labels, "labels")
+    count = None if is_traced(labels) else int(labels.max()) + 1
+
+    def spread(array: Any) -> Any:
+        if np.ndim(array) and count not in (None, len(array)):
+            raise ValueError(f"There are {count} classes, but this has shape {array.shape}.")
+        return jax.numpy.asarray(array)[labels] if np.ndim(array) else array
+
+    return jax.tree.map(spread, np.asarray(found) if isinstance(found, list) else found)
+
+
+def concrete_table(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
+    """The successors, and the normalised probabilities in float64."""
+    if is_traced(dynamics(mdp)):
+        raise ValueError("The number of classes depends on the values, so call this outside jit.")
+    rows = np.asarray(mdp.probabilities, float)
+    successors = np.arange(mdp.num_states) if mdp.successors is None else np.asarray(mdp.successors)
+    return np.broadcast_to(successors, rows.shape), rows / rows.sum(-1, keepdims=True)
