@@ -1,5 +1,8 @@
 """Certified distances between the states of a decision process, and their geometry."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from hodojax.bisimulation.aggregation import Aggregation, aggregate
 from hodojax.bisimulation.classes import bisimulation_classes
 from hodojax.bisimulation.metric import Metric, bisimulation_metric
@@ -33,6 +36,30 @@ from hodojax.planning.evaluation import PolicyCosts, PolicyValues, policy_costs,
 from hodojax.planning.goals import HittingCosts
 from hodojax.planning.hitting import goal_q_values, hitting_costs
 
+if TYPE_CHECKING:
+    from hodojax.composition.fitting_psi import load_psi, save_psi, train_psi
+    from hodojax.neural.loss import psi_loss
+    from hodojax.neural.psi import Psi
+    from hodojax.neural.trained import TrainedPsi
+
+# Flax and Orbax take seconds to import, so the names that need them load on first use.
+_ON_FIRST_USE = {
+    "Psi": "neural.psi",
+    "TrainedPsi": "neural.trained",
+    "psi_loss": "neural.loss",
+} | dict.fromkeys(("load_psi", "save_psi", "train_psi"), "composition.fitting_psi")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'hodojax' has no attribute {name!r}")
+    return getattr(import_module(f"hodojax.{_ON_FIRST_USE[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -47,11 +74,13 @@ __all__ = [
     "Metric",
     "PolicyCosts",
     "PolicyValues",
+    "Psi",
     "QLearner",
     "RecoveredModel",
     "SampledMetric",
     "Score",
     "Spectrum",
+    "TrainedPsi",
     "Transitions",
     "TriangleViolations",
     "Values",
@@ -70,18 +99,22 @@ __all__ = [
     "lift",
     "load",
     "load_distances",
+    "load_psi",
     "load_transitions",
     "minigrid_state",
     "policy_costs",
     "policy_values",
+    "psi_loss",
     "q_learning",
     "quotient",
     "recover_model",
     "sampled_bisimulation_metric",
     "save",
+    "save_psi",
     "schoenberg",
     "score",
     "sweep",
+    "train_psi",
     "triangle_violations",
     "value_iteration",
 ]

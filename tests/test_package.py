@@ -15,9 +15,10 @@ from hodojax.core import memory
 LAYERS = [
     {"core"},
     {"model"},
-    {"planning", "geometry", "learning", "bisimulation"},
+    {"planning", "geometry", "learning", "bisimulation", "neural"},
     {"composition"},
     {"files", "pictures", "bench"},
+    {"atari"},
     {"cli"},
 ]
 
@@ -69,7 +70,7 @@ def test_kernels_export_for_accelerators_at_full_precision(name, monkeypatch):
 
 def test_importing_is_light_and_sets_no_flag():
     code = (
-        "import sys, jax; before = dict(jax.config.values); from hodojax import *; "
+        "import sys, jax; before = dict(jax.config.values); import hodojax; "
         "assert before.items() <= jax.config.values.items(); "
         "assert not {'flax', 'pandas', 'matplotlib', 'plotly', 'xarray'} & set(sys.modules)"
     )

@@ -111,8 +111,8 @@ def _lines(source: Source, facts: dict[str, Any], labels: np.ndarray) -> Iterato
     text = f"These behave alike: {_some(groups)}." if groups else "No two states behave alike."
     yield "Classes", f"{facts['num_classes']:,}. {text}"
     text = (
-        f"Solved the {facts['kind']} metric on {facts['device']} in {facts['dtype']}, with a proven "
-        f"error of at most {facts['error_bound']:.1e}. The largest distance is "
+        f"Solved the {facts['kind']} metric on {facts['device']} in {facts['dtype']}, with a "
+        f"proven error of at most {facts['error_bound']:.1e}. The largest distance is "
         f"{facts['largest_distance']:.6g}."
     )
     yield "Metric", text

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def progress_bar(what: str, total: int, show: bool | None) -> Iterator[Callable[[int], None]]:
-    """A function to call with the count done so far. None shows the bar only if it can move."""
+def progress_bar(what: str, total: int, show: bool | None) -> Iterator[Callable[..., None]]:
+    """A function to call with the count done, and any remark. None shows the bar only if it can move."""
     from rich import console, progress
 
     output = console.Console(stderr=True)
@@ -14,4 +14,6 @@ def progress_bar(what: str, total: int, show: bool | None) -> Iterator[Callable[
     columns = *progress.Progress.get_default_columns(), progress.MofNCompleteColumn()
     with progress.Progress(*columns, console=output, disable=not show) as bar:
         task = bar.add_task(what, total=total)
-        yield lambda done: bar.update(task, completed=done)
+        yield lambda done, remark="": bar.update(
+            task, completed=done, description=f"{what} {remark}".strip()
+        )

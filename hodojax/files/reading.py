@@ -33,4 +33,5 @@ def import_extra(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(f"This needs {name}: pip install {name}") from error
+        package = name.partition(".")[0].replace("_", "-")
+        raise ModuleNotFoundError(f"This needs {package}: pip install {package}") from error

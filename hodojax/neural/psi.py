@@ -1,0 +1,169 @@
+"""ψ: a network that gives the bisimulation distance between two observations."""
+
+import math
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from hodojax.core.failure import check_count
+from hodojax.geometry.decomposition import matmul
+
+_MOST_FOR_WAVES = 8
+_WAVES, _HIDDEN, _PARTS, _HEAD = 32, 96, 32, 64
+
+LEVEL = 10.0
+"""The floor is this many times its parameter, so that it can rise far."""
+
+
+class Setting(nnx.Variable):
+    """An array that belongs to the network, and is not trained."""
+
+
+class Psi(nnx.Module):
+    """A symmetric distance that is 0 between equal observations, whatever its weights.
+
+    `psi(x, y)` gives the distances [n, m] between two batches of observations.
+
+    Args:
+        observations: a sample [n, ...], which sets the input's shape, centre and scale.
+        num_actions: how many actions the loss will see; 1 for the on-policy distance.
+        scale: about the range of the rewards, which is the unit that it learns in.
+        encoder: your own `nnx.Module` from observations [n, ...] to features [n, F].
+        episodic: whether any transition is terminal. If not, no effort is spent on the sink.
+    """
+
+    def __init__(
+        self,
+        observations: Any,
+        num_actions: int = 1,
+        *,
+        rngs: nnx.Rngs,
+        scale: Any = 1.0,
+        encoder: nnx.Module | None = None,
+        episodic: bool = True,
+    ) -> None:
+        check_count(num_actions, "num_actions")
+        self.num_outputs, self.shape = int(num_actions), tuple(observations.shape[1:])
+        self.episodic = episodic
+        self.encoder = Standardiser(observations, rngs) if encoder is None else encoder
+        features = self.encoder(jnp.asarray(observations[:1])).size  # type: ignore[operator]
+        self.layers = _dense([features, _HIDDEN, _HIDDEN, 2 * _PARTS], rngs)
+        self.sink = nnx.Param(jax.random.normal(rngs.params(), (2 * _PARTS,), jnp.float32))
+        # Without biases, these map the zero parts of equal observations to 0.
+        plain = partial(nnx.Linear, use_bias=False, precision="highest", rngs=rngs)
+        self.inner = plain(2 * _PARTS, _HEAD)
+        self.outer = plain(_HEAD, num_actions, kernel_init=nnx.initializers.zeros)
+        self.direct = plain(2 * _PARTS, num_actions, kernel_init=nnx.initializers.zeros)
+        self.level = nnx.Param(jnp.zeros(num_actions, jnp.float32))
+        self.scale = Setting(jnp.asarray(scale, jnp.float32))
+
+    def __call__(self, x: jax.Array, y: jax.Array) -> jax.Array:
+        return self.distance(self.codes(x), self.codes(y))
+
+    def codes(self, observations: jax.Array) -> jax.Array:
+        """All the work that needs only one observation."""
+        features = self.encoder(observations)  # type: ignore[operator]
+        return _through(self.layers, features.reshape(len(observations), -1))
+
+    def distance(self, ours: jax.Array, theirs: jax.Array) -> jax.Array:
+        return jnp.maximum(self.compare(ours, theirs).max(0), 0)
+
+    def compare(self, ours: jax.Array, theirs: jax.Array, action: Any = None) -> jax.Array:
+        """Each action's term of the metric [A, n, m], or [n, m] for each of our codes' `action`.
+
+        A code is a place and a size in each of several parts. The head sees each gap between
+        places, and each sum of sizes as far as the places differ: |V − V′| and V + V′ alike.
+        """
+        (place, size), (other_place, other_size) = jnp.split(ours, 2, 1), jnp.split(theirs, 2, 1)
+        gap = abs(place[:, None] - other_place)
+        parts = jnp.concatenate([gap, jnp.minimum(gap, 1) * (size[:, None] + other_size)], -1)
+        parts = parts.reshape(-1, 2 * _PARTS)
+        total = self.direct(parts) + self.outer(jax.nn.relu(self.inner(parts)))
+        total = self.scale[...] * total.T.reshape(-1, *gap.shape[:2])
+        total += self.floor[:, None, None] * self.differ(ours, theirs)
+        if action is None:
+            return total
+        return jnp.where(jnp.arange(len(total))[:, None, None] == action[:, None], total, 0).sum(0)
+
+    @property
+    def floor(self) -> jax.Array:
+        """[A] what all states that differ have in common. Near γ = 1, it is most of each distance."""
+        return self.scale[...] * LEVEL * self.level[...]
+
+    def differ(self, ours: jax.Array, theirs: jax.Array) -> jax.Array:
+        """[n, m] 0 for equal codes, and 1 once they differ at all clearly."""
+        return jnp.minimum(100 * abs(ours[:, None, :4] - theirs[:, :4]).sum(-1), 1)
+
+
+class Standardiser(nnx.Module):
+    """Centres and scales the input. A few coordinates also get waves, to tell near cells apart."""
+
+    def __init__(self, observations: Any, rngs: nnx.Rngs) -> None:
+        flat = jnp.asarray(observations, jnp.float32).reshape(len(observations), -1)
+        spread, size = flat.std(0), flat.shape[1]
+        # Among many inputs, one that seldom varies must not be magnified.
+        spread = spread if size <= _MOST_FOR_WAVES else jnp.maximum(spread, spread.mean())
+        self.centre, self.spread = Setting(flat.mean(0)), Setting(jnp.where(spread > 0, spread, 1))
+        self.waves = None
+        if size <= _MOST_FOR_WAVES:
+            directions = jax.random.normal(rngs.params(), (size, _WAVES), jnp.float32)
+            self.waves = nnx.data(Setting(directions * np.geomspace(0.5, 8, _WAVES, dtype="f")))
+
+    def __call__(self, observations: jax.Array) -> jax.Array:
+        x = observations.reshape(len(observations), -1).astype(jnp.float32)
+        x = (x - self.centre[...]) / self.spread[...]
+        if self.waves is None:
+            return x
+        phase = matmul(x, self.waves[...])
+        return jnp.concatenate([x, jnp.sin(phase), jnp.cos(phase)], 1)
+
+
+class PaperPsi(Psi):
+    """The network of Castro (2020): two representations side by side, through ReLU layers.
+
+    W·[s; t] = W₁s + W₂t, so the first layer is applied before the pairing.
+    """
+
+    def __init__(
+        self,
+        observations: Any,
+        hidden: tuple[int, ...],
+        *,
+        rescale: bool,
+        episodic: bool,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.num_outputs, self.shape, self.episodic = 1, tuple(observations.shape[1:]), episodic
+        flat = jnp.asarray(observations, jnp.float32).reshape(len(observations), -1)
+        low, high = (flat.min(0), flat.max(0)) if rescale else (flat[0] * 0 - 1, flat[0] * 0 + 1)
+        self.centre = Setting((low + high) / 2)
+        self.spread = Setting(jnp.where(high > low, (high - low) / 2, 1))
+        self.layers = _dense([2 * math.prod(self.shape), *hidden, 1], rngs)
+        self.sink = nnx.Param(jnp.zeros(2 * hidden[0], jnp.float32))
+
+    def codes(self, observations: jax.Array) -> jax.Array:
+        x = (observations.reshape(len(observations), -1) - self.centre[...]) / self.spread[...]
+        halves = jnp.split(self.layers[0].kernel[...], 2)
+        return matmul(x.astype(jnp.float32), jnp.concatenate(halves, 1))
+
+    def compare(self, ours: jax.Array, theirs: jax.Array, action: Any = None) -> jax.Array:
+        half, bias = ours.shape[1] // 2, self.layers[0].bias
+        assert bias is not None
+        hidden = jax.nn.relu((ours[:, :half] + bias[...])[:, None] + theirs[:, half:])
+        found = _through(self.layers[1:], hidden.reshape(-1, half)).reshape(hidden.shape[:2])
+        return found[None] if action is None else found
+
+
+def _dense(sizes: list[int], rngs: nnx.Rngs) -> Any:
+    return nnx.List([nnx.Linear(*pair, precision="highest", rngs=rngs) for pair in pairwise(sizes)])
+
+
+def _through(layers: Any, x: jax.Array) -> jax.Array:
+    for layer in layers[:-1]:
+        x = jax.nn.relu(layer(x))
+    return layers[-1](x)
