@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-SUITES = ["planning", "geometry", "memory", "sweeps", "learning", "bisimulation"]
+SUITES = ["planning", "geometry", "memory", "sweeps", "learning", "bisimulation", "psi"]
 
 
 def main() -> None:

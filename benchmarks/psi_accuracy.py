@@ -1,4 +1,4 @@
-"""ψ against the exact metric: python -m benchmarks.psi_accuracy [CASE ...]. Each run takes minutes."""
+"""ψ against the exact metric: python -m benchmarks.psi_accuracy [CASE ...]."""
 
 import sys
 import time

@@ -126,10 +126,29 @@ def test_bisim(hodojax):
     assert hodojax("bisim", "--goal", "3,0")[0] == 2
 
 
+def test_psi(hodojax):
+    options = "--on-policy", "--goal", "0,4", "--absorbing", "--steps", "2", "--json"
+    status, out, _ = hodojax("psi", *options)
+    saved, errors = np.load("hodojax-out/psi.npz"), json.loads(out)["errors"]
+    assert status == 0
+    assert errors["psi"]["max"] == pytest.approx(abs(saved["distance"] - saved["exact"]).max())
+    assert saved["exact"][3, 4] == pytest.approx(1, 1e-4)
+
+
+def test_atari_on_the_real_emulator(hodojax):
+    options = "--steps", "256", "--episodes", "2", "--held-out", "2", "--psi-steps", "2"
+    status, out, _ = hodojax("atari", *options, "--json")
+    facts, saved = json.loads(out), np.load("hodojax-out/atari.npz")
+    assert (status, saved["exact"][0], saved["distance"][0]) == (0, 0, 0)
+    assert min(facts["scores"]["random"]) > 0
+    assert all(-1 <= rank <= 1 for rank in facts["spearman"].values())
+
+
 def test_bench(hodojax, tmp_path):
     status, out, _ = hodojax("bench", "spectrum", "--small", "--json")
     facts = json.loads((tmp_path / "hodojax-out/bench.json").read_text())
-    assert (status, facts["version"], json.loads(out)) == (0, 1, facts)
+    assert (status, facts["version"]) == (0, 1)
+    assert json.loads(out) == facts | {"files": {"results": "hodojax-out/bench.json"}}
     assert facts["workloads"]["spectrum"]["float64_error"] < 1e-5
 
 

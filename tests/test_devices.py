@@ -8,6 +8,7 @@ import numpy as np
 import xarray
 
 import hodojax as hj
+from tests.test_psi import CELLS, train
 
 WORK = """
 import sys, jax, numpy as np
@@ -28,6 +29,9 @@ saved = hj.sweep(waves, AXES, memory=200, out=f"{folder}/s.zarr")
 assert saved.equals(kept)
 solved = hj.hitting_costs(MAZE, np.arange(7), devices=jax.devices())
 np.savez(f"{folder}/{number}.npz", y=kept.y, cost=solved.cost, policy=solved.policy)
+if count == 1:
+    from tests.test_psi import CELLS, train
+    np.save(f"{folder}/psi.npy", train(num_steps=9, config="paper-atari").pairwise(CELLS))
 """
 
 AXES = {"x": np.linspace(0, 1, 11), "n": np.arange(7)}
@@ -60,6 +64,8 @@ def check(folder, processes, devices_each):
 
 def test_three_devices_equal_one(tmp_path):
     check(tmp_path, 1, 3)
+    alone = train(num_steps=9, config="paper-atari").pairwise(CELLS)
+    np.testing.assert_allclose(np.load(tmp_path / "psi.npy"), alone, atol=1e-5)
 
 
 def test_two_processes_on_loopback_equal_one(tmp_path):

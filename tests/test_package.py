@@ -45,6 +45,10 @@ KERNELS = {
         lambda data: hj.sampled_bisimulation_metric(data, KEY, 0.9, num_states=9, num_steps=99),
         hj.Transitions([0], [0], [1.0], [1]),
     ),
+    "train_psi": (
+        lambda key: hj.train_psi(hj.Transitions([[0.0]], [0], [1.0], [[1.0]]), key, 0.9).stable,
+        jax.random.PRNGKey(0),
+    ),
     "gradients": (jax.grad(lambda d: hj.embed(d, geometry="spherical").curvature), 9),
     "planning gradients": (
         jax.grad(lambda mdp: hj.value_iteration(mdp, 0.9).value.sum()),

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 
 from hodojax.bench.measuring import Workload
 from hodojax.bisimulation.metric import bisimulation_metric
@@ -14,6 +15,9 @@ from hodojax.geometry.spectrum import schoenberg
 from hodojax.learning.qlearning import goal_q_learning
 from hodojax.model import envs
 from hodojax.model.mdp import MDP
+from hodojax.model.transitions import Transitions
+from hodojax.neural.loss import psi_loss
+from hodojax.neural.psi import PaperPsi
 from hodojax.planning.hitting import hitting_costs
 
 
@@ -110,6 +114,49 @@ def bisimulation(scale: int) -> Workload:
     )
 
 
+def psi_step(scale: int) -> Workload:
+    """Each pair passes the 16 × 16 layer four times: for ψ, its target and two derivatives."""
+    count, batch = ((2, 16), (256, 128), (256, 1024))[scale]
+    loss, weights, batches = paper_psi_problem(count, batch)
+
+    def gradients(weights: Any, batches: Transitions) -> jax.Array:
+        def one(batch: Transitions) -> jax.Array:
+            return jax.grad(loss)(weights, weights, batch)["layers"][0]["kernel"][...]
+
+        return jax.lax.map(one, batches)
+
+    return Workload(
+        f"{count} gradients, 512 features, batch {batch:,}",
+        gradients,
+        (weights, batches),
+        count * batch**2,
+        "pairs",
+        "matrix_rate",
+        work=lambda _: count * batch * (4 * 2.0 * 16 * 17 * batch + 3 * 2.0 * 1024 * 16),
+        sample=lambda result: result[:1],
+        reference=lambda: gradients(*jax.tree.map(_widened, (weights, batches[:1]))),
+    )
+
+
+def paper_psi_problem(count: int, batch: int = 128) -> tuple[Callable[..., Any], Any, Transitions]:
+    """The loss of the paper's Atari network, its weights, and `count` random batches."""
+    rng, shape = np.random.default_rng(0), (count, batch)
+    now, then = rng.random((2, count * batch, 512), np.float32)
+    data = Transitions(now, np.zeros(len(now), int), rng.random(len(now), np.float32), then)
+    psi = PaperPsi(now[:2], (16, 16), rescale=False, episodic=False, rngs=nnx.Rngs(0))
+    graph, weights, fixed = nnx.split(psi, nnx.Param, ...)
+
+    def loss(weights: Any, target: Any, batch: Transitions) -> jax.Array:
+        ours, theirs = (nnx.merge(graph, w, fixed) for w in (weights, target))
+        return psi_loss(ours, theirs, batch, 0.99, on_policy=True)
+
+    return loss, weights, jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), data)
+
+
+def _widened(leaf: Any) -> np.ndarray:
+    return np.asarray(leaf, np.float64 if leaf.dtype == np.float32 else None)
+
+
 def _hitting(mdp: MDP) -> Workload:
     pairs, checked = mdp.num_states**2, fixed_sample(mdp.num_states, 8)
     return Workload(
@@ -137,4 +184,5 @@ WORKLOADS: dict[str, Callable[[int], Workload]] = {
     "square-sweep": square_sweep,
     "goal-learning": goal_learning,
     "bisimulation": bisimulation,
+    "psi-step": psi_step,
 }

@@ -82,7 +82,6 @@ def run(source: Source, num_goals: int | None, dim: int, out: Path, as_json: boo
     lines = [
         *_cost_lines(source, facts),
         *shape_lines(shape, cost.shape[1], names, "point" if mdp is None else "state"),
-        ("Wrote", f"{files['results']} and {files['figure']}"),
     ]
     report(facts, lines, as_json)
 

@@ -118,6 +118,58 @@ def bisim(
 
 
 @app.command()
+def psi(
+    source: Annotated[str, typer.Argument(help=f"{_SOURCES}).")] = "mirrored-rooms",
+    gamma: Gamma = 0.9,
+    goal: Goal = None,
+    absorbing: Annotated[bool, typer.Option("--absorbing", help="Goals end the episode.")] = False,
+    on_policy: Annotated[
+        bool, typer.Option("--on-policy", help="Learn from the optimal policy's own transitions.")
+    ] = False,
+    config: Annotated[
+        str, typer.Option(help="default, paper-grid, paper-grid-noisy or paper-atari.")
+    ] = "default",
+    steps: Annotated[int | None, typer.Option(min=1, max=10**9, help="Gradient steps.")] = None,
+    diagonal: Diagonal = False,
+    layout: Layout = None,
+    seed: Seed = 0,
+    out: Out = _OUT,
+    json: Json = False,
+) -> None:
+    """Learn the bisimulation metric of a deterministic model with a network. It resumes."""
+    from hodojax.cli.psi import run
+    from hodojax.cli.sources import Source
+
+    settings = {"on_policy": on_policy, "config": config, "num_steps": steps}
+    options = Source.of(source, diagonal=diagonal, layout=layout)
+    run(options, gamma, goal or [], absorbing, settings, seed, out, json)
+
+
+@app.command()
+def atari(
+    game: Annotated[str, typer.Argument(help="Any game of the ALE.")] = "SpaceInvaders",
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="The agent's steps: 400,000, or 40,000 from pixels.")
+    ] = None,
+    pixels: Annotated[bool, typer.Option("--pixels", help="See the screen, not RAM.")] = False,
+    agent: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Load the agent of an earlier run.")
+    ] = None,
+    episodes: Annotated[int, typer.Option(min=1, max=1000, help="Episodes to train ψ on.")] = 128,
+    held_out: Annotated[int, typer.Option(min=1, max=1000, help="Episodes to judge on.")] = 30,
+    psi_steps: Annotated[int | None, typer.Option(min=1, max=10**9, help="ψ's steps.")] = None,
+    gamma: Gamma = 0.99,
+    seed: Seed = 0,
+    out: Out = _OUT,
+    json: Json = False,
+) -> None:
+    """Train an agent on an Atari game and ψ on its features, and check ψ. It resumes."""
+    from hodojax.cli.atari import run
+
+    run(game, agent, steps, pixels, (episodes, held_out), psi_steps, gamma, seed, out, json)
+
+
+@app.command()
 def sweep(
     source: Annotated[
         str, typer.Argument(help="The square, swept over p, or a map or built-in maze, over slip.")

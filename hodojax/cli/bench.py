@@ -45,7 +45,7 @@ def run(names: list[str], small: bool, out: Path, as_json: bool) -> None:
     }
     with atomic_write(out / "bench.json") as file:
         file.write(json.dumps(plain(facts), indent=2).encode())
-    report(facts, [*_lines(facts), ("Wrote", str(out / "bench.json"))], as_json)
+    report(facts | {"files": {"results": out / "bench.json"}}, [*_lines(facts)], as_json)
     if wrong := [name for name, result in results.items() if not result["agrees"]]:
         raise ConvergenceError(f"{', '.join(wrong)} differed from float64 by over {TOLERANCE:g}.")
 

@@ -12,7 +12,7 @@ from hodojax.bisimulation.classes import bisimulation_classes
 from hodojax.bisimulation.metric import bisimulation_metric
 from hodojax.cli.console import Line, counted, device_name, percent, prepare_folder, report, stages
 from hodojax.cli.precision import in_fitting_precision
-from hodojax.cli.sources import Source, rewarded
+from hodojax.cli.sources import Source, goal_lines, rewarded
 from hodojax.cli.verdict import curvature_words
 from hodojax.composition.shape import measure_shape
 from hodojax.files.archive import write_archive
@@ -91,7 +91,6 @@ def run(
     lines = [
         *_lines(source, facts, labels),
         ("Curvature", curvature_words(shape.embedding)),
-        ("Wrote", " and ".join(map(str, files.values()))),
     ]
     report(facts, lines, as_json)
 
@@ -101,9 +100,7 @@ def _lines(source: Source, facts: dict[str, Any], labels: np.ndarray) -> Iterato
         "Model",
         f"{source.title}: {counted(facts['num_states'], 'state')}, γ = {facts['gamma']:g}.",
     )
-    if cells := facts["goals"]:
-        places = ", ".join(f"({row:g}, {column:g})" for row, column in cells)
-        yield "Goals", f"Entering {places} pays 1. Name cells with --goal ROW,COLUMN."
+    yield from goal_lines(facts["goals"])
     shared = np.flatnonzero(np.bincount(labels) > 1)
     groups = [
         f"{{{_some(np.flatnonzero(labels == label))}}}" for label in shared[: _MOST_LISTED + 1]

@@ -1,6 +1,7 @@
 """Progress on standard error, and findings on standard output."""
 
 import contextlib
+import hashlib
 import json
 import math
 import tempfile
@@ -40,16 +41,22 @@ def prepare_folder(out: Path) -> None:
         ) from error
 
 
+def digest(*arguments: Any) -> str:
+    """Part of a name that follows the arguments, so that one folder can resume several runs."""
+    return hashlib.sha256(repr(arguments).encode()).hexdigest()[:8]
+
+
 def device_name() -> str:
     """The kind of device that work runs on."""
     return str(jax.local_devices()[0].device_kind)
 
 
 def report(facts: dict[str, Any], lines: Sequence[Line], as_json: bool) -> None:
-    """Print the facts for a script, or the lines for a person."""
+    """Print the facts for a script, or the lines and the facts' `files` for a person."""
     if as_json:
         print(json.dumps(plain(facts), indent=2))
         return
+    lines = [*lines, ("Wrote", ", ".join(map(str, facts["files"].values())))]
     indent = " " * (2 + max(len(heading) for heading, _ in lines))
     breaks: Any = {"break_long_words": False, "break_on_hyphens": False}
     for heading, text in lines:

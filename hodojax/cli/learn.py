@@ -93,8 +93,7 @@ def run(
         write_archive(files["results"], "learned", arrays)
         colours = np.asarray(exact)[states[-1], states]
         save_figure(files["figure"], learning_figure(source.title, marks, errors, points, colours))
-    lines = [*_lines(source, mdp, facts, arrays), ("Wrote", " and ".join(map(str, files.values())))]
-    report(facts | {"files": files}, lines, as_json)
+    report(facts | {"files": files}, [*_lines(source, mdp, facts, arrays)], as_json)
 
 
 def _lines(source: Source, mdp: MDP, facts: dict[str, Any], arrays: Any) -> Iterator[Line]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hodojax.cli.console import Line
 from hodojax.files.gymnasium import from_gymnasium
 from hodojax.files.minigrid import from_minigrid
 from hodojax.files.models import load
@@ -81,6 +82,13 @@ def rewarded(mdp: MDP, goals: list[str]) -> tuple[MDP, list[list[int]]]:
     if not cells and not mdp.rewards.any() and mdp.positions is not None:
         cells = [mdp.positions[-1].tolist()]
     return envs.with_goals(mdp, cells) if cells else mdp, cells
+
+
+def goal_lines(cells: list[list[int]]) -> list[Line]:
+    """What `rewarded` did, in words."""
+    places = ", ".join(f"({row:g}, {column:g})" for row, column in cells)
+    text = f"Entering {places} pays 1. Name cells with --goal ROW,COLUMN."
+    return [("Goals", text)] if cells else []
 
 
 def _built_in(name: str) -> Callable[..., MDP] | None:

@@ -1,6 +1,5 @@
 """`hodojax sweep`."""
 
-import hashlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from hodojax.cli.console import Line, counted, device_name, prepare_folder, report, stages
+from hodojax.cli.console import Line, counted, device_name, digest, prepare_folder, report, stages
 from hodojax.cli.sources import Source
 from hodojax.composition.profiles import SQUARE_DIMS, slip_profile, square_profile
 from hodojax.composition.sweeping import sweep
@@ -52,10 +51,8 @@ def run(
             measure = partial(slip_profile, source.model, goals)
             scope = scope if len(goals) == mdp.num_states else counted(len(goals), "goal")
 
-    # The name follows the arguments, so that one folder can hold and resume several sweeps.
-    settings = repr((source, values[0], values[-1], len(values), num_goals)).encode()
     files = {
-        "data": out / f"sweep-{hashlib.sha256(settings).hexdigest()[:8]}.zarr",
+        "data": out / f"sweep-{digest(source, values[0], values[-1], len(values), num_goals)}.zarr",
         "table": out / "sweep.csv",
         "figure": out / "sweep.png",
     }
@@ -86,4 +83,4 @@ def run(
             "curvature or no proven cost. Those values are left empty."
         )
         lines.append(("Marked", text))
-    report(facts, [*lines, ("Wrote", ", ".join(map(str, files.values())))], as_json)
+    report(facts, lines, as_json)

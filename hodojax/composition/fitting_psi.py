@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 
 from hodojax.composition.checkpoints import Checkpoints, fill, named_arrays
-from hodojax.core.arrays import as_array, is_eager, is_traced
+from hodojax.core.arrays import as_array, fixed_sample, is_eager, is_traced
 from hodojax.core.atomic import PathLike
 from hodojax.core.devices import WHOLE, Devices, mesh_of, put
 from hodojax.core.failure import ConvergenceError, check_count, check_scalar
@@ -69,7 +69,7 @@ def train_psi(
     about = _describe(transitions, config, on_policy, num_actions, encoder)
     trainer, task, weights, held_out = _prepare(transitions, key, gamma, num_steps, encoder, about)
     if validation is not None:
-        held_out = validation[: min(len(validation), 1024)]
+        held_out = validation[fixed_sample(len(validation), 512)]
     if reference is not None:
         reference = as_array(reference[0], "reference"), as_array(reference[1], "reference")
         check_shape(reference[1], "The reference distances", (len(reference[0]),) * 2)
@@ -105,7 +105,7 @@ def save_psi(path: PathLike, trained: TrainedPsi) -> None:
 
 
 def load_psi(path: PathLike, *, encoder: nnx.Module | None = None) -> TrainedPsi:
-    """The ψ that `save_psi` or `train_psi` saved. One with an `encoder` needs one of the same form."""
+    """What `save_psi` or `train_psi` saved. A ψ with an `encoder` needs one of the same form."""
     saved = Checkpoints(path, "psi").require({})
     about = {k: v for k, v in saved.about.items() if k not in ("format", "version")}
     about["shape"] = tuple(about["shape"])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def progress_bar(what: str, total: int, show: bool | None) -> Iterator[Callable[..., None]]:
-    """A function to call with the count done, and any remark. None shows the bar only if it can move."""
+    """A function of the count done and any remark. By default the bar shows only if it can move."""
     from rich import console, progress
 
     output = console.Console(stderr=True)

@@ -9,7 +9,9 @@ import numpy as np
 
 from hodojax.core.atomic import PathLike, atomic_write
 
-VERSIONS = {"mdp": 1, "results": 1, "learned": 1, "bisimulation": 1}
+VERSIONS = dict.fromkeys(
+    ("mdp", "results", "learned", "bisimulation", "psi-trial", "atari", "hidden"), 1
+)
 """The version that is written for each kind of archive; docs/formats.md describes them."""
 
 

@@ -35,7 +35,8 @@ def training_rows(data: Transitions, on_policy: bool) -> tuple[np.ndarray, np.nd
         warnings.warn(
             f"{len(mixed):,} of {len(outcomes):,} distinct steps have several outcomes, such as "
             f"transitions {mixed[0][0]} and {mixed[0][1]}. ψ assumes that the process"
-            f"{' and the policy are' if on_policy else ' is'} deterministic, and overestimates otherwise.",
+            f"{' and the policy are' if on_policy else ' is'} deterministic, and "
+            "overestimates otherwise.",
             stacklevel=4,
         )
     rows = np.array([row for found in outcomes.values() for row in found.values()])

@@ -12,7 +12,7 @@ from hodojax.model.transitions import Transitions
 from hodojax.neural.psi import PaperPsi, Psi
 
 _LESSER = 0.03
-"""The weight of an action that is not the greatest for its pair, and so does not set the distance."""
+"""The weight of an action that is not its pair's greatest, and so does not set the distance."""
 
 
 def psi_loss(

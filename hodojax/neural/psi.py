@@ -92,7 +92,7 @@ class Psi(nnx.Module):
 
     @property
     def floor(self) -> jax.Array:
-        """[A] what all states that differ have in common. Near γ = 1, it is most of each distance."""
+        """[A] what all pairs that differ have in common. Near γ = 1, it is most of a distance."""
         return self.scale[...] * LEVEL * self.level[...]
 
     def differ(self, ours: jax.Array, theirs: jax.Array) -> jax.Array:

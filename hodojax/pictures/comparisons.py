@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from hodojax.core.arrays import fixed_sample
 from hodojax.pictures.figures import panels
-from hodojax.pictures.plots import BLUE, dot_size
+from hodojax.pictures.plots import BLUE, GREY, RED, dot_size, plot_against
 
 
 def learning_figure(title: str, steps: Any, errors: Any, points: Any, colours: Any) -> Figure:
@@ -22,4 +23,54 @@ def learning_figure(title: str, steps: Any, errors: Any, points: Any, colours: A
         ax.scatter(*some.T, c=colours, s=dot_size(len(some)), linewidths=0)
         ax.set(title=f"{name} geometry", aspect="equal")
         ax.margins(0.1)
+    return figure
+
+
+def psi_figure(title: str, history: Any, constant: Any, exact: Any, learned: Any) -> Figure:
+    """ψ's errors in training beside the best constant's, and its distances against the exact."""
+    figure, (curve, residual, against) = panels(title, 3)
+    for key, name, colour in (("max", "largest", RED), ("mean", "mean", BLUE)):
+        curve.plot(history.steps, getattr(history, f"{key}_error"), color=colour, label=name)
+        curve.axhline(constant[key], color=colour, linestyle="--", label=f"{name}, best constant")
+    curve.legend(frameon=False)
+    residual.plot(history.steps, history.bellman_error, color=BLUE)
+    for ax, name in ((curve, "Error against the exact metric"), (residual, "Bellman error")):
+        ax.set(title=name, xlabel="gradient steps", yscale="log")
+        ax.grid(alpha=0.3)
+    pairs = np.flatnonzero(~np.eye(len(exact), dtype=bool))
+    pairs = pairs[fixed_sample(len(pairs), 20_000)]
+    plot_against(against, np.ravel(exact)[pairs], np.ravel(learned)[pairs])
+    if len(pairs):
+        middle = np.median(np.ravel(exact)[pairs])
+        against.axhline(middle, color=GREY, linestyle="--", label="best constant")
+        against.legend(frameon=False)
+    against.set_title("Distances between distinct states")
+    return figure
+
+
+def episode_figure(
+    title: str, screens: Any, points: Any, exact: Any, learned: Any, ranks: dict[str, float]
+) -> Figure:
+    """Frames of an episode, above the distance from its first step and how well ψ ranks pairs."""
+    figure = Figure(figsize=(15, 7), layout="constrained")
+    figure.suptitle(title, fontweight="bold", parse_math=False)
+    above, below = figure.subfigures(2, height_ratios=(2, 3))
+    curve, bars = below.subplots(1, 2, width_ratios=(5, 1))
+    shown = np.linspace(0, len(points) - 1, 8, dtype=int)
+    for ax, step in zip(above.subplots(1, len(shown)), shown, strict=True):
+        ax.imshow(screens[step], interpolation="nearest")
+        ax.set(title=f"step {step}", xticks=[], yticks=[])
+        curve.axvline(step, color=GREY, linestyle=":")
+    curve.plot(exact, color="black", linewidth=1, label="exact")
+    curve.plot(learned, color=BLUE, label="ψ")
+    scored = np.flatnonzero(points)
+    curve.plot(scored, 0 * scored, "^", color=RED, label="reward")
+    curve.set(xlabel="step of a held-out episode (dotted: the frames above)", ylabel="distance")
+    curve.legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
+    heights = np.nan_to_num([*ranks.values()])
+    drawn = bars.bar(["ψ", "features", "values"], heights, color=[BLUE, GREY, GREY])
+    bars.bar_label(drawn, [f"{rank:.2f}" for rank in ranks.values()])
+    bars.set(
+        title="All held-out pairs", ylabel="Spearman's correlation with the exact", ymargin=0.1
+    )
     return figure

@@ -132,6 +132,16 @@ def plot_spectrum(ax: Axes, spectrum: Spectrum, *, ends: int = 10) -> None:
     ax.spines[["top", "right"]].set_visible(False)
 
 
+def plot_against(ax: Axes, exact: Any, learned: Any) -> None:
+    """Learned values against exact ones of the same shape, with the line on which they agree."""
+    exact, learned = np.ravel(exact), np.ravel(learned)
+    ax.scatter(exact, learned, color=BLUE, s=dot_size(max(exact.size, 1)), linewidths=0, zorder=2)
+    if np.isfinite(exact).any():
+        least = exact[np.isfinite(exact)].min()
+        ax.axline((least, least), slope=1, color="black", linewidth=0.6)
+    ax.set(xlabel="exact", ylabel="learned")
+
+
 def _explain_colours(ax: Axes, scale: ScalarMappable, values: Any, label: str) -> None:
     ax.figure.colorbar(scale, ax=ax, label=label, shrink=0.8)
     if np.isinf(values).any():
