@@ -9,10 +9,12 @@ import numpy as np
 
 from hodojax.core.atomic import PathLike
 from hodojax.files.archive import read_archive, write_archive
+from hodojax.files.cassandra import read_mdp, read_process
 from hodojax.files.maps import read_grid, read_moving_ai
 from hodojax.files.reading import call_with_options, naming
 from hodojax.model.mdp import MDP
 from hodojax.model.packing import Width
+from hodojax.model.process import HiddenProcess
 
 _FIELDS = [field.name for field in dataclasses.fields(MDP)]
 _PLAIN_NAMES = (
@@ -29,6 +31,7 @@ def load(path: PathLike, **options: Any) -> MDP:
     - `.npz`: a model from `save`, or a plain `np.savez` of `P` and optionally `R` and `costs`.
       For the latter, the options are `layout` and `width`, as in `MDP.from_dense`.
     - `.map`: a Moving AI map. The options are `slip` and `diagonal`, as in `envs.gridworld`.
+    - `.pomdp`, `.mdp`: the underlying MDP of a file in Cassandra's format.
     - `.txt`, `.grid` or none: a grid as `envs.gridworld` reads it, with the same options.
     """
     path = Path(path)
@@ -38,6 +41,12 @@ def load(path: PathLike, **options: Any) -> MDP:
             known = ", ".join(filter(None, _READERS))
             raise ValueError(f"The extension of a model must be one of {known}.")
         return call_with_options(reader, path, **options)
+
+
+def load_process(path: PathLike) -> HiddenProcess:
+    """Read the transitions and observations of a `.pomdp` or `.mdp` file, in Cassandra's format."""
+    with naming(path):
+        return read_process(Path(path))
 
 
 def save(path: PathLike, mdp: MDP) -> None:
@@ -95,6 +104,8 @@ def _from_plain_arrays(arrays: dict[str, np.ndarray], layout: Any, width: Width)
 _READERS: dict[str, Callable[..., MDP]] = {
     ".npz": _read_npz,
     ".map": read_moving_ai,
+    ".pomdp": read_mdp,
+    ".mdp": read_mdp,
     ".txt": read_grid,
     ".grid": read_grid,
     "": read_grid,

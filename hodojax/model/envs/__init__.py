@@ -2,6 +2,7 @@
 
 from hodojax.model.envs.behaviour import eight_states, pessimism, two_floors
 from hodojax.model.envs.grids import four_rooms, gridworld, mirrored_rooms, rooms, with_goals
+from hodojax.model.envs.hidden import mutually_unbiased, noisy_square, tetrahedral, unsharp_qubit
 from hodojax.model.envs.synthetic import random_mdp, ring, square, torus
 
 __all__ = [
@@ -9,12 +10,16 @@ __all__ = [
     "four_rooms",
     "gridworld",
     "mirrored_rooms",
+    "mutually_unbiased",
+    "noisy_square",
     "pessimism",
     "random_mdp",
     "ring",
     "rooms",
     "square",
+    "tetrahedral",
     "torus",
     "two_floors",
+    "unsharp_qubit",
     "with_goals",
 ]

@@ -1,0 +1,1 @@
+"""Costs of patterns of outcomes, exact and learned, when the state is hidden."""

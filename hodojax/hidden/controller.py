@@ -1,0 +1,71 @@
+"""Upper bounds: the true cost of an agent that rounds its belief to the graph after every step.
+
+Such an agent has finite memory, so its cost from each node is linear in the true belief (Hansen,
+1998). Let x be the cost of its first n steps, and θ the greatest chance of needing more, from any
+node and hidden state that it can reach. Then it costs at most x/(1 − θ).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hodojax.hidden.beliefs import BeliefGraph
+from hodojax.hidden.linear import LinearProcess
+
+_MOST_STEPS, _CHECK_EVERY = 1000, 25
+
+
+def controller_costs(
+    linear: LinearProcess, graph: BeliefGraph, after: np.ndarray, policy: np.ndarray, stray: float
+) -> np.ndarray:
+    """[stages, N] for `policy`, if each action is random with the chance `stray`."""
+    count, actions = len(graph.beliefs), len(linear.maps)
+    # After an outcome that it thought impossible, it keeps its belief.
+    leads = np.tile(np.arange(count)[:, None, None], (1, *after.shape[1:]))
+    leads[tuple(graph.steps.T)] = graph.nearest
+    leads = (after[:, None] * count + leads).reshape(policy.size, actions, -1)
+    live = np.arange(policy.size) >= count
+    chances = live[:, None] * ((1 - stray) * np.eye(actions)[policy.ravel()] + stray / actions)
+    pull = _backup(linear.maps, leads, chances)
+
+    total, left = 0.0, live[:, None] * linear.trace
+    for step in range(1, _MOST_STEPS + 1):
+        total, before, left = total + left, left, pull(left)
+        if step % _CHECK_EVERY == 0 and abs(left - before).max() < 1e-8:
+            break
+    unfinished = linear.eigenvalues(left).max(-1)
+    touches = _backup([sparse.csr_array(abs(m)) for m in linear.maps], leads, chances)
+    doomed = _spread(unfinished > 1 - 1e-6, touches, linear.block**2)
+    rounding = 8 * step * linear.maps[0].shape[1] * np.finfo(float).eps
+    worst = np.max(unfinished, where=~doomed, initial=0) + rounding
+
+    beliefs = np.tile(graph.beliefs, (len(after), 1))
+    lost = (doomed.repeat(linear.block**2, 1) & (beliefs != 0)).any(1) | (worst >= 1)
+    cost = (total * beliefs).sum(1) * (1 + rounding) / (1 - worst)
+    return np.where(lost, np.inf, cost).reshape(policy.shape)
+
+
+def _backup(maps: Any, leads: np.ndarray, chances: np.ndarray) -> Callable[[Any], np.ndarray]:
+    """From a linear function of the belief at each node [nodes, D], to its mean a step later."""
+    takers = [np.flatnonzero(column) for column in chances.T]
+
+    def pull(values: np.ndarray) -> np.ndarray:
+        found = np.zeros(values.shape)
+        for action, nodes in enumerate(takers):
+            ahead = values.take(leads[nodes, action], 0).reshape(len(nodes), maps[action].shape[1])
+            found[nodes] += chances[nodes, action, None] * (ahead @ maps[action].T)
+        return found
+
+    return pull
+
+
+def _spread(marked: np.ndarray, touches: Any, block_size: int) -> np.ndarray:
+    """The blocks [nodes, blocks] from which a marked one can be reached."""
+    while marked.any():
+        touched = touches(marked.repeat(block_size, 1)).reshape(*marked.shape, -1).any(-1)
+        if not (touched & ~marked).any():
+            break
+        marked = marked | touched
+    return marked

@@ -1,0 +1,93 @@
+"""Lower bounds, from the MDP whose states are a stage and a belief of the graph.
+
+Being told which member of a mixture holds can only help, so this MDP costs no more than the process
+(Lovejoy, 1991). Where the graph is closed nothing is told, and it is the process.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from hodojax.core.arrays import epsilon
+from hodojax.hidden.beliefs import BeliefGraph
+from hodojax.hidden.linear import LinearProcess
+from hodojax.model.mdp import MDP
+from hodojax.model.packing import table_of
+from hodojax.planning.hitting import hitting_costs
+
+_LONGEST_HORIZON = 5000
+
+
+class Bounds(NamedTuple):
+    """Each [stages, N]."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    policy: np.ndarray
+
+
+def relax(linear: LinearProcess, graph: BeliefGraph, after: np.ndarray) -> Bounds:
+    """Bounds on the cost from each stage and belief. The upper is inf unless the graph is closed."""
+    stages, count, actions = len(after), len(graph.beliefs), len(linear.maps)
+    belief, action, outcome = graph.steps[graph.weights.row].T
+    rows = (np.arange(stages)[:, None] * count + belief) * actions + action
+    columns = after[:, action, outcome] * count + graph.weights.col
+    moves = sparse.csr_array(
+        (np.tile(graph.weights.data, stages), (rows.ravel(), columns.ravel())),
+        (stages * count * actions, stages * count),
+    )
+    # What rounding and the dropped outcomes may add to each step's slack.
+    noise = 16 * len(linear.trace) * epsilon(np.float64) + linear.never * linear.num_outcomes
+    slack = np.bincount(graph.steps[:, 0] * actions + graph.steps[:, 1], graph.slack) + noise
+    slack = np.tile(slack, stages).reshape(-1, actions)
+    if linear.block > 1 and not graph.closed:
+        found = _by_horizon(moves, slack, count)
+    else:
+        # The ideal quantum process, such as exact projections, is a rounding from the stored one.
+        slack += (linear.block > 1) * epsilon(linear.dtype)
+        found = _certify(moves, slack, count, _solve(moves, count, linear.dtype), graph.closed)
+    return Bounds(*(x.reshape(stages, count) for x in found))
+
+
+def _solve(moves: sparse.csr_array, ended: int, dtype: np.dtype) -> np.ndarray:
+    """The planner's costs. Shapes are rounded up, so that most goals share one compilation."""
+    size, actions = moves.shape[1], moves.shape[0] // moves.shape[1]
+    padded = 1 << max(size - 1, 63).bit_length()
+    width = 1 << max(int(np.diff(moves.indptr).max()) - 1, 3).bit_length()
+    entries = moves.tocoo()
+    table, rows = table_of(entries.row, entries.col, entries.data, (padded, actions), width)
+    rows[size:, :, 0] = 1
+    goal = (np.arange(padded) < ended) | (np.arange(padded) >= size)
+    mdp = MDP.from_successors(table, rows / rows.sum(-1, keepdims=True)).astype(dtype)
+    return np.asarray(hitting_costs(mdp, goal[None], throw=False).cost, float)[0, :size]
+
+
+def _certify(
+    moves: sparse.csr_array, slack: np.ndarray, ended: int, cost: np.ndarray, closed: bool
+) -> Bounds:
+    """The planner's proof once more, for the unrounded probabilities and with their slack."""
+    finite = np.where(np.isfinite(cost), cost, 0)
+    active = np.isfinite(cost) & (np.arange(len(cost)) >= ended)
+    gap = 1 + (moves @ cost).reshape(slack.shape) - finite[:, None]
+    doubt = slack * finite.max()
+    below = np.max(doubt - gap, where=active[:, None], initial=0)
+    above = np.max((gap + doubt).min(1), where=active, initial=0)
+    upper = cost / (1 - above) if closed and above < 1 else np.where(cost == 0, 0, np.inf)
+    return Bounds(cost / (1 + below), upper, gap.argmin(1))
+
+
+def _by_horizon(moves: sparse.csr_array, slack: np.ndarray, ended: int) -> Bounds:
+    """A pure state is no mixture of others, so quantum steps have real slack.
+
+    The cost of the first H steps is a lower bound, and slack can change it by at most H times as
+    much. This is value iteration with that toll, until a longer horizon gains nothing.
+    """
+    lower, live = np.zeros(len(slack)), np.arange(len(slack)) >= ended
+    for horizon in range(_LONGEST_HORIZON):
+        ahead = (moves @ lower).reshape(slack.shape)
+        raised = np.maximum(lower, live * (1 + ahead - horizon * slack).min(1))
+        if np.all(raised <= lower * (1 + 1e-9)):
+            break
+        lower = raised
+    return Bounds(lower, np.where(live, np.inf, 0), ahead.argmin(1))
