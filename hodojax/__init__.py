@@ -14,7 +14,7 @@ from hodojax.core.failure import ConvergenceError
 from hodojax.files.distances import load_distances
 from hodojax.files.gymnasium import from_gymnasium
 from hodojax.files.minigrid import from_minigrid, minigrid_state
-from hodojax.files.models import load, save
+from hodojax.files.models import load, load_process, save
 from hodojax.files.transitions import load_transitions
 from hodojax.geometry.distances import (
     Asymmetry,
@@ -25,11 +25,13 @@ from hodojax.geometry.distances import (
 )
 from hodojax.geometry.embedding import Embedding, embed
 from hodojax.geometry.spectrum import Spectrum, schoenberg
+from hodojax.hidden.costs import PatternCost, goal_to_goal_costs, pattern_cost, remove_baseline
 from hodojax.learning.qlearning import QLearner, goal_q_learning, q_learning
 from hodojax.learning.recovery import RecoveredModel, recover_model
 from hodojax.learning.results import LearnedCosts, LearnedValues
 from hodojax.model import envs
 from hodojax.model.mdp import MDP
+from hodojax.model.process import HiddenProcess
 from hodojax.model.transitions import Transitions
 from hodojax.planning.discounted import Values, value_iteration
 from hodojax.planning.evaluation import PolicyCosts, PolicyValues, policy_costs, policy_values
@@ -68,10 +70,12 @@ __all__ = [
     "Asymmetry",
     "ConvergenceError",
     "Embedding",
+    "HiddenProcess",
     "HittingCosts",
     "LearnedCosts",
     "LearnedValues",
     "Metric",
+    "PatternCost",
     "PolicyCosts",
     "PolicyValues",
     "Psi",
@@ -94,20 +98,24 @@ __all__ = [
     "from_minigrid",
     "goal_q_learning",
     "goal_q_values",
+    "goal_to_goal_costs",
     "hitting_costs",
     "largest_component",
     "lift",
     "load",
     "load_distances",
+    "load_process",
     "load_psi",
     "load_transitions",
     "minigrid_state",
+    "pattern_cost",
     "policy_costs",
     "policy_values",
     "psi_loss",
     "q_learning",
     "quotient",
     "recover_model",
+    "remove_baseline",
     "sampled_bisimulation_metric",
     "save",
     "save_psi",

@@ -86,7 +86,7 @@ def test_an_interrupted_run_resumes_and_loads_in_a_new_process(trained, tmp_path
         train(chain(2), out=tmp_path / "run")
     code = "import hodojax as hj; print(hj.load_psi('run').pairwise([[0.]], [[5.]])[0, 0])"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
-    assert float(done.stdout) == pytest.approx(trained.pairwise(CELLS)[0, 5], 1e-5)
+    assert float(done.stdout) == pytest.approx(float(trained.pairwise(CELLS)[0, 5]), 1e-5)
 
 
 def test_seeds_vmap_and_an_encoder_is_trained_and_saved(tmp_path):
@@ -114,7 +114,7 @@ def test_divergence_stops_training():
 
 def test_bad_input():
     mixed = hj.Transitions(0 * CELLS, np.zeros(6, int), np.arange(6.0), CELLS)
-    with pytest.raises(UserWarning, match="deterministic"):
+    with pytest.warns(UserWarning, match="deterministic"):
         train(mixed)
     with pytest.raises(ValueError, match="transition 0 is not finite"):
         train(hj.Transitions(CELLS * np.nan, np.zeros(6, int), None, CELLS))

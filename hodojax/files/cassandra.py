@@ -211,7 +211,9 @@ def _numbers(
             values.append(float(word.text))
         except ValueError:
             raise word.error(f"Expected a number; got {word.text!r}.") from None
-        if not (0 <= values[-1] <= 1 + ROW_TOLERANCE if probabilities else math.isfinite(values[-1])):
+        if not (
+            0 <= values[-1] <= 1 + ROW_TOLERANCE if probabilities else math.isfinite(values[-1])
+        ):
             raise word.error(f"{word.text} must be {'from 0 to 1' if probabilities else 'finite'}.")
     if len(values) != math.prod(shape):
         raise keyword.error(f"This needs {math.prod(shape)} numbers, and has {len(values)}.")

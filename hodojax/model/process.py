@@ -70,7 +70,9 @@ class HiddenProcess:
         """
         if isinstance(mdp := transitions, MDP):
             costs = as_host_array(mdp.costs, "costs")
-            checks.refuse(costs != 1, costs, "The cost at {place} is {value}; each step must cost 1.")
+            checks.refuse(
+                costs != 1, costs, "The cost at {place} is {value}; each step must cost 1."
+            )
             with jax.ensure_compile_time_eval():
                 transitions, initial = mdp.to_dense(), mdp.initial if initial is None else initial
             if emissions is None and outcome_names is None:
@@ -219,7 +221,9 @@ def _predict(process: HiddenProcess, belief: jax.Array, action: jax.Array) -> ja
         effects = _einsum("aokij,aokil->aolj", process.kraus.conj(), process.kraus)
         chances = (_at(effects, action) * belief[..., None, :, :]).real.sum((-1, -2)).clip(0)
     else:
-        chances = (_moved(process, belief, action)[..., None] * _at(process.emissions, action)).sum(-2)
+        chances = (_moved(process, belief, action)[..., None] * _at(process.emissions, action)).sum(
+            -2
+        )
     return chances / chances.sum(-1, keepdims=True)
 
 

@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "default": Recipe(16_000, 32, 1.5e-3, groups=4),
+    "default": Recipe(16_000, 32, 5e-4, groups=4),
     "paper-grid": Recipe(2500, 256, 0.01, hidden=(729,), rescale=True, ramp=0.9),
     "paper-grid-noisy": Recipe(2500, 256, 0.01, hidden=(729,), rescale=True, noise=0.1, ramp=0.9),
     "paper-atari": Recipe(60_000, 128, 7.5e-5, hidden=(16, 16), ramp=0.99),
