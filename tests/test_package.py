@@ -15,7 +15,7 @@ from hodojax.core import memory
 LAYERS = [
     {"core"},
     {"model"},
-    {"planning", "geometry", "learning", "bisimulation", "neural"},
+    {"planning", "geometry", "learning", "bisimulation", "neural", "hidden"},
     {"composition"},
     {"files", "pictures", "bench"},
     {"atari"},
@@ -48,6 +48,14 @@ KERNELS = {
     "train_psi": (
         lambda key: hj.train_psi(hj.Transitions([[0.0]], [0], [1.0], [[1.0]]), key, 0.9).stable,
         jax.random.PRNGKey(0),
+    ),
+    "pattern_q_learning": (
+        lambda process: hj.pattern_q_learning(process, KEY, [[(0, 0)]]).evaluate(KEY),
+        hj.envs.unsharp_qubit(),
+    ),
+    "filter": (
+        lambda process: process.filter([0], process.sample(KEY, [0])),
+        hj.envs.noisy_square(),
     ),
     "gradients": (jax.grad(lambda d: hj.embed(d, geometry="spherical").curvature), 9),
     "planning gradients": (

@@ -13,7 +13,7 @@ from hodojax.atari.replay import Replay
 from hodojax.composition.checkpoints import Checkpoints, fill, named_arrays
 from hodojax.core.atomic import PathLike
 from hodojax.core.failure import ConvergenceError, check_count
-from hodojax.core.progress import progress_bar
+from hodojax.core.training import train
 from hodojax.neural.rainbow import Rainbow, Replayed, rainbow_loss
 
 _GAMES, _ROUNDS = 16, 8  # What is played between bouts of learning.
@@ -57,9 +57,11 @@ def train_agent(
         one.begin()
     blank = np.stack([one.observation for one in games])
     capacity = min(_REPLAY_BYTES // blank.nbytes, _REPLAY_STEPS // _GAMES, (bouts + 1) * _ROUNDS)
-    replay, target, moments = Replay(capacity, blank), weights, _ADAM.init(weights)
-    with progress_bar("Training the agent", bouts * per_bout, progress) as advance:
-        for bout in range(first, bouts):
+    replay = Replay(capacity, blank)
+
+    def advance(state: Any, span: Any) -> tuple[Any, Any]:
+        weights, target, moments = state
+        for bout in range(*span):
             epsilon = max(1 - 10 * bout / bouts, 0.02)
             for _ in range(_ROUNDS):
                 _play(games, partial(_act, graph, weights), epsilon, rng, replay)
@@ -71,10 +73,17 @@ def train_agent(
                     raise ConvergenceError("The agent's training diverged; try another seed.")
                 replay.reprioritise(where, losses)
             target = target if bout % _BOUTS_PER_TARGET else weights
-            advance((bout + 1) * per_bout)
-            if store and (bout + 1 == bouts or (bout + 1) % _BOUTS_PER_SAVE == 0):
-                store.save(about | {"steps": (bout + 1) * per_bout}, named_arrays(weights))
-    return nnx.merge(graph, weights)
+        return (weights, target, moments), int(span[1]) * per_bout
+
+    def watch(state: Any, steps: np.ndarray) -> str:
+        if store:
+            store.save(about | {"steps": int(steps[-1])}, named_arrays(state[0]))
+        return f"{steps[-1]:,} steps"
+
+    state = weights, weights, _ADAM.init(weights)
+    what = "Training the agent"
+    state = train(advance, state, bouts, watch, what=what, progress=progress, first=first)[0]
+    return nnx.merge(graph, state[0])
 
 
 def load_agent(path: PathLike, game: str) -> Rainbow:

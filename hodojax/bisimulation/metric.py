@@ -14,6 +14,7 @@ from hodojax.bisimulation.wide import coupling_bytes, solve_wide
 from hodojax.core.arrays import as_host_array, epsilon, is_traced
 from hodojax.core.failure import spoil_unless
 from hodojax.core.memory import require_memory
+from hodojax.core.results import result
 from hodojax.model.checks import refuse
 from hodojax.model.mdp import MDP, dynamics, is_valid, unchecked
 from hodojax.model.packing import merge_repeats
@@ -25,8 +26,7 @@ from hodojax.planning.solver import Accuracy, require_convergence
 Kind = Literal["standard", "lax", "mico"]
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class Metric:
     """Behavioural distances.
 

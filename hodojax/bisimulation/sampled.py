@@ -1,6 +1,5 @@
 """The metric of a deterministic process, from pairs of recorded transitions (Castro, 2020)."""
 
-import dataclasses
 import warnings
 from functools import partial
 from typing import Any
@@ -12,13 +11,13 @@ import numpy as np
 from hodojax.core.arrays import epsilon, float_dtype, is_traced, to_device
 from hodojax.core.failure import check_count, check_scalar, failed, spoil_unless
 from hodojax.core.memory import require_memory
+from hodojax.core.results import result
 from hodojax.model.rows import take
 from hodojax.model.simulation import below, uniforms
 from hodojax.model.transitions import Transitions, state_count
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class SampledMetric:
     """A lower bound on the bisimulation metric.
 

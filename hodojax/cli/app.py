@@ -12,7 +12,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 _SOURCES = (
     "A built-in name (rooms, four-rooms, mirrored-rooms, square, ring, torus, random, "
-    "eight-states, pessimism), a Gymnasium id, or a file (.map, .txt, .npz"
+    "eight-states, pessimism), a Gymnasium id, or a file (.map, .txt, .npz, .pomdp, .mdp"
 )
 Slip = Annotated[float | None, typer.Option(help="Chance that a move goes astray, from 0 to 1.")]
 Diagonal = Annotated[bool, typer.Option("--diagonal", help="Allow diagonal moves on a grid.")]
@@ -167,6 +167,40 @@ def atari(
     from hodojax.cli.atari import run
 
     run(game, agent, steps, pixels, (episodes, held_out), psi_steps, gamma, seed, out, json)
+
+
+@app.command()
+def hidden(
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="noisy-square, qubit, qutrit, unsharp-qubit, tetrahedral, a .pomdp file, or a "
+            "model that analyze takes."
+        ),
+    ] = "noisy-square",
+    goal: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ACTION:OUTCOME,...", help="Checkpoints; * is any action. Repeatable."
+        ),
+    ] = None,
+    steps: Annotated[int, typer.Option(min=1, max=10**11, help="For each agent.")] = 8_000_000,
+    budget: Annotated[int | None, typer.Option(min=0, help="Beliefs for the bounds.")] = None,
+    p: P = None,
+    noise: Annotated[float | None, typer.Option(help="Chance that the sensor errs.")] = None,
+    sharpness: Annotated[float | None, typer.Option(help="Of the unsharp qubit, 0 to 1.")] = None,
+    slip: Slip = None,
+    layout: Layout = None,
+    seed: Seed = 0,
+    out: Out = _OUT,
+    json: Json = False,
+) -> None:
+    """Bound and learn the costs of patterns of outcomes, where the state is hidden."""
+    from hodojax.cli.hidden import run
+    from hodojax.cli.sources import Source
+
+    options = Source.of(source, p=p, noise=noise, sharpness=sharpness, slip=slip, layout=layout)
+    run(options, goal or [], steps, budget, seed, out, json)
 
 
 @app.command()

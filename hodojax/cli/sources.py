@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from hodojax.cli.console import Line
 from hodojax.files.gymnasium import from_gymnasium
 from hodojax.files.minigrid import from_minigrid
-from hodojax.files.models import load
+from hodojax.files.models import load, load_process
 from hodojax.files.reading import call_with_options, naming
 from hodojax.model import envs
 from hodojax.model.mdp import MDP
+from hodojax.model.process import HiddenProcess, as_process
 
 BUILT_IN: dict[str, Callable[..., MDP]] = {
     "rooms": envs.rooms,
@@ -24,6 +25,14 @@ BUILT_IN: dict[str, Callable[..., MDP]] = {
     "random": envs.random_mdp,
     "eight-states": envs.eight_states,
     "pessimism": envs.pessimism,
+}
+
+PROCESSES: dict[str, Callable[..., HiddenProcess]] = {
+    "noisy-square": envs.noisy_square,
+    "qubit": lambda: envs.mutually_unbiased(2),
+    "qutrit": lambda: envs.mutually_unbiased(3),
+    "unsharp-qubit": envs.unsharp_qubit,
+    "tetrahedral": envs.tetrahedral,
 }
 
 _GYMNASIUM_ID = r"[\w/-]+-v\d+"
@@ -46,7 +55,7 @@ class Source(NamedTuple):
     @property
     def slips(self) -> bool:
         """Whether it is of a kind that takes `slip`."""
-        fixed = self.is_table or self.name.lower().endswith(".npz")
+        fixed = self.is_table or self.name.lower().endswith((".npz", ".pomdp", ".mdp"))
         if build := _built_in(self.name):
             return "slip" in inspect.signature(build).parameters
         return not (fixed or re.fullmatch(_GYMNASIUM_ID, self.name))
@@ -70,8 +79,17 @@ class Source(NamedTuple):
                 return call_with_options(lambda: adapt(name), **options)
         raise ValueError(
             f"{name!r} is not a file, a Gymnasium id such as FrozenLake-v1, or a built-in name "
-            f"({', '.join(BUILT_IN)})."
+            f"({', '.join(BUILT_IN)}; for hodojax hidden also {', '.join(PROCESSES)})."
         )
+
+    def process(self) -> HiddenProcess:
+        """A built-in process, else one from a file, else a model whose state is seen."""
+        if build := _built_in(self.name, PROCESSES):
+            with naming(self.name):
+                return call_with_options(build, **self.options)
+        if self.name.lower().endswith(".pomdp"):
+            return call_with_options(load_process, self.name, **self.options)
+        return as_process(self.model())
 
 
 def rewarded(mdp: MDP, goals: list[str]) -> tuple[MDP, list[list[int]]]:
@@ -91,5 +109,5 @@ def goal_lines(cells: list[list[int]]) -> list[Line]:
     return [("Goals", text)] if cells else []
 
 
-def _built_in(name: str) -> Callable[..., MDP] | None:
-    return BUILT_IN.get(name.lower().replace("_", "-"))
+def _built_in(name: str, among: dict[str, Any] = BUILT_IN) -> Any:
+    return among.get(name.lower().replace("_", "-"))

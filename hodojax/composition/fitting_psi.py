@@ -13,15 +13,13 @@ from hodojax.core.arrays import as_array, fixed_sample, is_eager, is_traced
 from hodojax.core.atomic import PathLike
 from hodojax.core.devices import WHOLE, Devices, mesh_of, put
 from hodojax.core.failure import ConvergenceError, check_count, check_scalar
-from hodojax.core.progress import progress_bar
+from hodojax.core.training import train
 from hodojax.model.checks import check_indices, check_shape
 from hodojax.model.transitions import Transitions
 from hodojax.neural.buffers import fingerprint, sample_of, training_rows
 from hodojax.neural.loss import psi_loss
 from hodojax.neural.trained import History, TrainedPsi, pairwise
 from hodojax.neural.training import RECIPES, Learning, Task, Trainer, build
-
-_STRETCHES = 40
 
 
 def train_psi(
@@ -73,22 +71,27 @@ def train_psi(
     if reference is not None:
         reference = as_array(reference[0], "reference"), as_array(reference[1], "reference")
         check_shape(reference[1], "The reference distances", (len(reference[0]),) * 2)
-    marks = np.unique(np.linspace(0, num_steps, _STRETCHES + 1).astype(np.int32))
-    spans, state, given = (
-        np.stack([marks[:-1], marks[1:]], 1),
-        trainer.init(weights),
-        (task, held_out, reference),
-    )
+    state, given = trainer.init(weights), (task, held_out, reference)
     devices = jax.local_devices() if devices is None and eager else devices
     if devices is not None and (mesh := mesh_of(devices)).size > 1:
         trainer = trainer._replace(mesh=mesh)
         given, state = put((given, state), mesh, WHOLE) if eager else (given, state)
-    advance = partial(_stretch, trainer, *given)
-    if eager:
-        about["run"] = out and fingerprint((task, weights))
-        state, history = _watch(advance, state, spans, task, about, out, progress)
-    else:
-        state, history = jax.lax.scan(advance, state, spans)
+    store, history = None, None
+    if out is not None:
+        store, about["run"] = Checkpoints(out, "psi"), fingerprint((task, weights))
+        if saved := store.load(about | {"shape": list(about["shape"])}):
+            state = fill({"learning": state}, saved.arrays)["learning"]
+            history = _history(saved.arrays)
+    state, history = train(
+        partial(_stretch, trainer, *given),
+        state,
+        num_steps,
+        partial(_watch, task, about, store) if eager else None,
+        what="Training ψ",
+        progress=progress,
+        first=0 if history is None else int(history.steps[-1]),
+        history=history,
+    )
     stable = _is_stable(history, task) & (task.gamma >= 0) & (task.gamma < 1)
     graph, whole = nnx.split(trainer.network(task, state.weights))
     return TrainedPsi(history, stable, whole, graph, tuple(about.items()))
@@ -194,31 +197,18 @@ def _stretch(
 
 
 def _watch(
-    advance: Any, state: Learning, spans: Any, task: Task, about: Any, out: Any, show: bool | None
-) -> tuple[Learning, History]:
-    """The stretches one at a time, so that the host can report, save and stop."""
-    store, history = out and Checkpoints(out, "psi"), History(*[jnp.zeros(0, jnp.int32)] * 5)
-    if store and (saved := store.load(about | {"shape": list(about["shape"])})):
-        state, history = fill({"learning": state}, saved.arrays)["learning"], _history(saved.arrays)
-    with progress_bar("Training ψ", int(task.num_steps), show) as report:
-        for span in spans[len(history.steps) :]:
-            state, latest = advance(state, span)
-            history = jax.tree.map(
-                lambda old, new: np.append(old, new).astype(new.dtype), history, latest
-            )
-            if not _is_stable(history, task):
-                raise ConvergenceError(
-                    f"Training diverged by step {span[1]:,}: the loss is {latest.loss:.3g}, and no "
-                    f"distance can exceed {task.limit:.3g}. Use config='default', check the "
-                    "encoder's scale, or lower gamma."
-                )
-            report(span[1], f"Bellman error {latest.bellman_error:.3g}")
-            if store:
-                network = nnx.merge_state(state.weights, task.fixed)
-                store.save(
-                    about, named_arrays({"network": network, "history": history, "learning": state})
-                )
-    return state, jax.tree.map(jnp.asarray, history)
+    task: Task, about: Any, store: Checkpoints | None, state: Learning, history: History
+) -> str:
+    if not _is_stable(history, task):
+        raise ConvergenceError(
+            f"Training diverged by step {history.steps[-1]:,}: the loss is {history.loss[-1]:.3g}, "
+            f"and no distance can exceed {task.limit:.3g}. Use config='default', check the "
+            "encoder's scale, or lower gamma."
+        )
+    if store:
+        network = nnx.merge_state(state.weights, task.fixed)
+        store.save(about, named_arrays({"network": network, "history": history, "learning": state}))
+    return f"Bellman error {history.bellman_error[-1]:.3g}"
 
 
 def _is_stable(history: History, task: Task) -> jax.Array:

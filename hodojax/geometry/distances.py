@@ -1,6 +1,5 @@
 """Checking a matrix of distances, and measuring how far it is from being a metric."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ from jax import lax
 from hodojax.core.arrays import as_array, epsilon, first_index, float_dtype, to_device
 from hodojax.core.failure import check_scalar, failed, spoil_unless
 from hodojax.core.memory import require_memory
+from hodojax.core.results import result
 
 _ASYMMETRY = 1e-4
 """Opposite entries may differ by this share of their mean, as costs solved to 1e-4 can."""
@@ -27,8 +27,7 @@ class Normalised(NamedTuple):
     valid: jax.Array
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class Asymmetry:
     """How much costs depend on direction, as |there − back| over the mean of the two.
 
@@ -45,8 +44,7 @@ class Asymmetry:
     one_way: jax.Array
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class TriangleViolations:
     """How much a direct entry D[i, j] exceeds its best detour D[i, k] + D[k, j].
 

@@ -1,6 +1,5 @@
 """Embedding distances in Euclidean, spherical or hyperbolic space."""
 
-import dataclasses
 import warnings
 from functools import partial
 from typing import Any, Literal, get_args
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 from hodojax.core.arrays import is_traced
 from hodojax.core.failure import USE_FLOAT64, ConvergenceError, check_count, failed, spoil_unless
 from hodojax.core.loops import choose
+from hodojax.core.results import result
 from hodojax.geometry.distances import Normalised, normalised
 from hodojax.geometry.fitting import fit_curved, fit_flat, stress_noise, through_flat
 from hodojax.geometry.simplex import is_simplex
@@ -21,8 +21,7 @@ Geometry = Literal["euclidean", "spherical", "hyperbolic", "auto"]
 _SIGNS: dict[str, Sign] = {"hyperbolic": -1, "spherical": 1}
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class Embedding:
     """Points in a space of constant curvature.
 

@@ -1,6 +1,5 @@
 """Schoenberg's (1935) test: distances are Euclidean just if their Gram matrix is semidefinite."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -8,13 +7,13 @@ import jax.numpy as jnp
 
 from hodojax.core.arrays import epsilon, sum_last
 from hodojax.core.failure import check_scalar, spoil_unless
+from hodojax.core.results import result
 from hodojax.geometry.decomposition import eigenvalues
 from hodojax.geometry.distances import Normalised, normalised
 from hodojax.geometry.spaces import root
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class Spectrum:
     """The spectrum of the Gram matrix G = −½ Π Δ² Π, where Π subtracts the mean.
 

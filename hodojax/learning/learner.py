@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hodojax.core.loops import apart, choose, when
+from hodojax.core.results import result
 from hodojax.learning import updates
 from hodojax.learning.marking import risky_actions
 from hodojax.learning.pacing import Pace
@@ -47,8 +48,7 @@ class LearnerState(NamedTuple):
     shunned: jax.Array | None  # See `Rule`.
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class Engine:
     """Q-learning for rewards if `goals` is None, and otherwise for reaching them.
 

@@ -11,6 +11,7 @@ import numpy as np
 from hodojax.core.arrays import as_array, as_host_array, is_traced, to_device
 from hodojax.core.failure import check_count, check_scalar, spoil_unless
 from hodojax.core.memory import require_memory
+from hodojax.core.results import result
 from hodojax.learning.learner import Engine, LearnerState
 from hodojax.learning.results import (
     Curve,
@@ -31,8 +32,7 @@ MOST_STEPS = 2**30
 _CURVE_POINTS = 32
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class QLearner:
     """A learner for your own loop, from `for_values` or `for_goals`. It is a pytree.
 

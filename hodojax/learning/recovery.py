@@ -5,7 +5,6 @@ states share that system but for the one row of their own goal, so it is factori
 row's part is taken out by a rank-one correction.
 """
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -17,6 +16,7 @@ from hodojax.core.arrays import as_array, as_host_array, epsilon, float_dtype, i
 from hodojax.core.failure import check_scalar
 from hodojax.core.loops import when
 from hodojax.core.memory import require_memory
+from hodojax.core.results import result
 from hodojax.geometry.decomposition import matmul
 from hodojax.learning.mixtures import nearest_distribution, nearest_mixture
 from hodojax.model import checks
@@ -26,8 +26,7 @@ _MOST_DOUBT = 0.05
 """How far a complete state's system may magnify the error of Q, or miss the simplex."""
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class RecoveredModel:
     """A model read from Q-values.
 

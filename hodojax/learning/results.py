@@ -1,11 +1,11 @@
 """A learner's table as a result, with what it does not know marked."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from hodojax.core.results import result
 from hodojax.learning.learner import Engine, LearnerState
 from hodojax.learning.marking import risky_actions
 
@@ -25,8 +25,7 @@ class Curve(NamedTuple):
     error: jax.Array | None
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class LearnedValues:
     """Discounted values from Q-learning.
 
@@ -45,8 +44,7 @@ class LearnedValues:
     curve: Curve | None = None
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class LearnedCosts:
     """Hitting costs from Q-learning.
 

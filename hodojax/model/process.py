@@ -221,9 +221,8 @@ def _predict(process: HiddenProcess, belief: jax.Array, action: jax.Array) -> ja
         effects = _einsum("aokij,aokil->aolj", process.kraus.conj(), process.kraus)
         chances = (_at(effects, action) * belief[..., None, :, :]).real.sum((-1, -2)).clip(0)
     else:
-        chances = (_moved(process, belief, action)[..., None] * _at(process.emissions, action)).sum(
-            -2
-        )
+        moved = _moved(process, belief, action)
+        chances = (moved[..., None] * _at(process.emissions, action)).sum(-2)
     return chances / chances.sum(-1, keepdims=True)
 
 

@@ -11,6 +11,7 @@ from flax import nnx
 from hodojax.core.arrays import as_array
 from hodojax.core.failure import spoil_unless
 from hodojax.core.memory import on_cpu, require_memory
+from hodojax.core.results import result
 from hodojax.neural.psi import Psi
 
 _ENCODED_AT_ONCE = 256
@@ -31,8 +32,7 @@ class History(NamedTuple):
     max_error: jax.Array
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, repr=False)
+@result
 class TrainedPsi:
     """A learned distance. It has no error bound.
 

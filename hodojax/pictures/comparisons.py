@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from hodojax.composition.shape import Shape
 from hodojax.core.arrays import fixed_sample
-from hodojax.pictures.figures import panels
+from hodojax.pictures.figures import draw_shape, panels
 from hodojax.pictures.plots import BLUE, GREY, RED, dot_size, plot_against
 
 
@@ -73,4 +74,23 @@ def episode_figure(
     bars.set(
         title="All held-out pairs", ylabel="Spearman's correlation with the exact", ymargin=0.1
     )
+    return figure
+
+
+def hidden_figure(title: str, arrays: dict[str, Any], shapes: list[Shape]) -> Figure:
+    """Learned against exact costs, beside the exact and the learned geometry and their spectra."""
+    figure, (start, *maps, between, true_spectrum, found_spectrum) = panels(title, 3, 2)
+    plot_against(start, arrays["upper"], arrays["learned"])
+    start.collections[0].set_label("with memory")
+    start.plot(arrays["upper"], arrays["memoryless"], "x", color=RED, label="without memory")
+    start.hlines(arrays["learned"], arrays["lower"], arrays["upper"], GREY, label="proven bounds")
+    start.legend(frameon=False)
+    start.set(title="Steps from the start", xlabel="exact (upper bound)")
+    plot_against(between, arrays["between_upper"], arrays["between_learned"])
+    between.set(title="Steps from one goal to another", xlabel="exact (upper bound)")
+    spectra = true_spectrum, found_spectrum
+    for ax, below, shape, name in zip(maps, spectra, shapes, ("Exact", "Learned"), strict=True):
+        names = arrays["goals"][shape.embedded].tolist()
+        draw_shape(ax, below, shape, None, None, names, None)
+        ax.set_title(f"{name}: {ax.get_title()}")
     return figure

@@ -61,7 +61,8 @@ def analysis_figure(
         plot_matrix(left, cost, names=names, label="distance" if mdp is None else "expected cost")
         left.set_title("Distances" if mdp is None else "Cost to each goal (row) from each state")
         scale = colour_scale(cost)
-    _draw_shape(middle, right, shape, to_goal, -1, names, scale)
+    labels = state_labels(names, shape.embedded)
+    draw_shape(middle, right, shape, to_goal[shape.embedded], -1, labels, scale)
     return figure
 
 
@@ -78,21 +79,25 @@ def behaviour_figure(
         left.set_title(f"Distance from the star, state {state}")
     scale = colour_scale(distance if mdp.positions is None else distance[state])
     mark = next(iter(np.flatnonzero(shape.embedded == state)), None)
-    _draw_shape(middle, right, shape, distance[state], mark, mdp.state_names, scale)
+    labels = state_labels(mdp.state_names, shape.embedded)
+    draw_shape(middle, right, shape, distance[state, shape.embedded], mark, labels, scale)
     return figure
 
 
-def _draw_shape(
+def state_labels(names: Sequence[str] | None, states: Any) -> list[str]:
+    return [names[state] if names else str(state) for state in states]
+
+
+def draw_shape(
     middle: Any,
     right: Any,
     shape: Shape,
-    colours: np.ndarray,
+    values: np.ndarray | None,
     mark: int | None,
-    names: Sequence[str] | None,
+    labels: Sequence[str],
     scale: Any,
 ) -> None:
-    labels = [names[state] if names else str(state) for state in shape.embedded]
-    values = colours[shape.embedded]
+    """The embedding and the spectrum. The other arguments are of the embedded states."""
     plot_embedding(middle, shape.embedding, values, mark=mark, names=labels, scale=scale)
     middle.set_title(embedding_title(shape.embedding))
     plot_spectrum(right, shape.spectrum)

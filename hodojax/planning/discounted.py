@@ -1,6 +1,5 @@
 """Discounted values."""
 
-import dataclasses
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from hodojax.core.arrays import is_traced
 from hodojax.core.failure import spoil_unless
+from hodojax.core.results import result
 from hodojax.model.checks import refuse
 from hodojax.model.mdp import MDP, dynamics, is_valid
 from hodojax.planning.bellman import Discount, bellman
@@ -18,8 +18,7 @@ from hodojax.planning.derivatives import Problem, as_function_of
 from hodojax.planning.solver import Accuracy, require_convergence, solve
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class Values:
     """Discounted values.
 

@@ -1,6 +1,5 @@
 """Evaluating a given policy: it is the only policy of a model with one action."""
 
-import dataclasses
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 
 from hodojax.core.arrays import as_host_array, is_traced
 from hodojax.core.failure import spoil_unless
+from hodojax.core.results import result
 from hodojax.model.checks import refuse
 from hodojax.model.mdp import MDP, dynamics, is_valid
 from hodojax.model.policies import check_policy, follow, is_mixed, mixing_roundings
@@ -19,8 +19,7 @@ from hodojax.planning.hitting import checked_goals
 from hodojax.planning.solver import Accuracy, require_convergence
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class PolicyCosts:
     """A policy's hitting costs. The attributes are those of `HittingCosts`."""
 
@@ -29,8 +28,7 @@ class PolicyCosts:
     converged: jax.Array
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class PolicyValues:
     """A policy's discounted values. The attributes are those of `Values`."""
 

@@ -1,6 +1,5 @@
 """Solving many goals: in blocks that fit the cache, and over devices."""
 
-import dataclasses
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ from hodojax.core.devices import spread
 from hodojax.core.failure import spoil_unless
 from hodojax.core.loops import apart, iterate, when
 from hodojax.core.memory import on_cpu
+from hodojax.core.results import result
 from hodojax.model.mdp import MDP, is_valid
 from hodojax.planning.bellman import Discount, bellman, is_narrow
 from hodojax.planning.certificate import Criterion
@@ -23,8 +23,7 @@ from hodojax.planning.solver import Accuracy, solve
 from hodojax.planning.sweeps import colour
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@result
 class HittingCosts:
     """Costs to a set of goals.
 
