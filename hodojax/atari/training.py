@@ -18,7 +18,7 @@ from hodojax.neural.rainbow import Rainbow, Replayed, rainbow_loss
 
 _GAMES, _ROUNDS = 16, 8  # What is played between bouts of learning.
 _UPDATES, _BATCH = 4, 128
-_BOUTS_PER_TARGET, _BOUTS_PER_SAVE = 50, 400
+_BOUTS_PER_TARGET = 50
 _REPLAY_BYTES, _REPLAY_STEPS = 2**31, 400_000
 _ADAM = optax.chain(optax.clip_by_global_norm(10), optax.scale_by_adam(eps=4e-5))
 _RATE = 5e-4

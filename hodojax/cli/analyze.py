@@ -17,6 +17,7 @@ from hodojax.core.memory import require_memory
 from hodojax.files.archive import write_archive
 from hodojax.files.distances import load_distances
 from hodojax.files.reading import call_with_options, naming
+from hodojax.pictures.explorer import Distances, save_explorer
 from hodojax.pictures.figures import analysis_figure, save_figure
 from hodojax.planning.hitting import hitting_costs
 
@@ -40,13 +41,15 @@ def run(source: Source, num_goals: int | None, dim: int, out: Path, as_json: boo
     prepare_folder(out)
 
     files = {"results": out / "results.npz", "figure": out / "figure.png"}
+    files["explorer"] = out / "explorer.html"
     with stages() as announce:
         if mdp is not None:
             announce(f"Solving {counted(len(goals), 'goal')} on {counted(mdp.num_states, 'state')}")
             solved = in_fitting_precision(
                 lambda m: hitting_costs(m, goals), mdp, mdp.num_states * len(goals)
             )
-            cost, policy, bound = np.asarray(solved.cost), solved.policy, float(solved.error_bound)
+            cost, policy = jax.device_get((solved.cost, solved.policy))
+            bound = float(solved.error_bound)
         shape = measure_shape(cost, goals, dim=dim, rtol=bound, announce=announce)
         announce("Writing the results")
         arrays = {
@@ -83,6 +86,9 @@ def run(source: Source, num_goals: int | None, dim: int, out: Path, as_json: boo
         *_cost_lines(source, facts),
         *shape_lines(shape, cost.shape[1], names, "point" if mdp is None else "state"),
     ]
+    noun = "Distance" if mdp is None else "Expected cost"
+    shown = Distances(noun, cost, goals, policy, mdp, names)
+    save_explorer(files["explorer"], source.title, lines, shown, shape)
     report(facts, lines, as_json)
 
 

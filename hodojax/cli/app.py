@@ -1,10 +1,12 @@
 """The commands' arguments. Each command imports its work only when it runs."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from platformdirs import user_cache_dir
 
 import hodojax
 
@@ -180,9 +182,7 @@ def hidden(
     ] = "noisy-square",
     goal: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="ACTION:OUTCOME,...", help="Checkpoints; * is any action. Repeatable."
-        ),
+        typer.Option(metavar="ACTION:OUTCOME,...", help="Checkpoints (* for any). Repeatable."),
     ] = None,
     steps: Annotated[int, typer.Option(min=1, max=10**11, help="For each agent.")] = 8_000_000,
     budget: Annotated[int | None, typer.Option(min=0, help="Beliefs for the bounds.")] = None,
@@ -242,13 +242,19 @@ def bench(
 
 def main() -> None:
     """Run a command. Bad input ends with one message and status 2, a failed proof with 1."""
+    # JAX reads these as it loads, so that a repeat run reuses the compiled code.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("hodojax"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
     try:
         app(prog_name="hodojax")
     except (ValueError, ModuleNotFoundError) as error:
         _fail(str(error), 2)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 2)
-    except hodojax.ConvergenceError as error:
+    except RuntimeError as error:  # Naming the subclass here would load JAX for --help too.
+        if not isinstance(error, hodojax.ConvergenceError):
+            raise
         _fail(str(error), 1)
 
 

@@ -16,6 +16,7 @@ from hodojax.cli.sources import Source, goal_lines, rewarded
 from hodojax.cli.verdict import curvature_words
 from hodojax.composition.shape import measure_shape
 from hodojax.files.archive import write_archive
+from hodojax.pictures.explorer import Distances, save_explorer
 from hodojax.pictures.figures import behaviour_figure, save_figure
 from hodojax.planning.discounted import value_iteration
 
@@ -48,6 +49,7 @@ def run(
         raise ValueError(f"--state must be below {mdp.num_states}; got {state}.")
     prepare_folder(out)
     files = {"results": out / "bisim.npz", "figure": out / "bisim.png"}
+    files["explorer"] = out / "bisim.html"
     facts: dict[str, Any] = {"source": source.name, "gamma": gamma, "kind": kind, "goals": cells}
     with stages() as announce:
         announce("Finding the values and the classes")
@@ -92,6 +94,9 @@ def run(
         *_lines(source, facts, labels),
         ("Curvature", curvature_words(shape.embedding)),
     ]
+    optimal = np.broadcast_to(values.policy, reduced.shape)
+    shown = Distances("Distance", reduced, np.arange(len(reduced)), optimal, mdp, mdp.state_names)
+    save_explorer(files["explorer"], title, lines, shown, shape)
     report(facts, lines, as_json)
 
 

@@ -12,8 +12,9 @@ import numpy as np
 from hodojax.cli.console import Line, counted, device_name, percent, prepare_folder, report, stages
 from hodojax.cli.precision import in_fitting_precision
 from hodojax.cli.sources import Source
+from hodojax.cli.verdict import curvature_words
 from hodojax.composition.scoring import score
-from hodojax.composition.shape import embed_alike
+from hodojax.composition.shape import embed_alike, measure_shape
 from hodojax.core.progress import progress_bar
 from hodojax.files.archive import write_archive
 from hodojax.files.reading import call_with_options
@@ -22,6 +23,7 @@ from hodojax.learning.qlearning import MOST_STEPS, default_envs, goal_q_learning
 from hodojax.learning.recovery import recover_model
 from hodojax.model.mdp import MDP
 from hodojax.pictures.comparisons import learning_figure
+from hodojax.pictures.explorer import Distances, save_explorer
 from hodojax.pictures.figures import save_figure
 from hodojax.planning.hitting import hitting_costs
 
@@ -69,6 +71,7 @@ def run(
     assert learned is not None
 
     files = {"results": out / "learned.npz", "figure": out / "learn.png"}
+    files["explorer"] = out / "learn.html"
     facts: dict[str, Any] = {"source": source.name, "device": device_name(), "steps": steps}
     with stages() as announce, warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # The report says what is missing.
@@ -93,7 +96,15 @@ def run(
         write_archive(files["results"], "learned", arrays)
         colours = np.asarray(exact)[states[-1], states]
         save_figure(files["figure"], learning_figure(source.title, marks, errors, points, colours))
-    report(facts | {"files": files}, [*_lines(source, mdp, facts, arrays)], as_json)
+        cost, policy = jax.device_get((learned.cost, learned.policy))
+        shape = measure_shape(cost[states], states, announce=announce)
+        lines = [
+            *_lines(source, mdp, facts, arrays),
+            ("Curvature", curvature_words(shape.embedding)),
+        ]
+        shown = Distances("Learned cost", cost, np.arange(len(cost)), policy, mdp, mdp.state_names)
+        save_explorer(files["explorer"], source.title, lines, shown, shape)
+    report(facts | {"files": files}, lines, as_json)
 
 
 def _lines(source: Source, mdp: MDP, facts: dict[str, Any], arrays: Any) -> Iterator[Line]:

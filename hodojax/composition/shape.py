@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.sparse.linalg import eigsh
 
 from hodojax.core.arrays import fixed_sample
 from hodojax.geometry.distances import (
@@ -77,6 +78,19 @@ def embed_alike(exact: Any, learned: Any) -> tuple[np.ndarray, tuple[np.ndarray,
     matrices = (np.asarray(m, float)[np.ix_(states, states)] for m in (exact, learned))
     true, found = (np.asarray(embed(m, symmetrize=True, throw=False).points) for m in matrices)
     return states, (true, turned_to(found, true))
+
+
+def principal_axes(cost: Any) -> np.ndarray:
+    """Classical scaling [n, 3] of finite costs' round-trip means, in units of the largest."""
+    cost = np.asarray(cost) / (np.max(cost) or 1)
+    gram = ((cost + cost.T) ** 2 / -8).astype(np.float32)
+    gram -= gram.mean(0)
+    gram -= gram.mean(1, keepdims=True)
+    gram = np.pad(gram, (0, 4))  # Lanczos needs more points than axes, and a matrix that is not 0.
+    gram[np.diag_indices(len(gram))] += 1
+    start = np.random.default_rng(0).random(len(gram), np.float32)
+    values, vectors = eigsh(gram, 3, which="LA", v0=start, tol=1e-4)
+    return (vectors * (values - 1).clip(0) ** 0.5)[:-4, ::-1]
 
 
 def turned_to(points: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -118,7 +118,7 @@ def _mismatch(linear: LinearProcess, ours: np.ndarray, theirs: np.ndarray) -> np
 def _mixture(
     linear: LinearProcess, result: np.ndarray, near: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Shares of `near`, and what is left of `result`. Of a distribution, none of that is negative."""
+    """Shares of `near`, and the rest of `result`. Of a distribution, none of it is negative."""
     if linear.block > 1:
         share = nnls(near.T, result, maxiter=1000)[0]
         return share, result - share @ near

@@ -28,7 +28,7 @@ class Bounds(NamedTuple):
 
 
 def relax(linear: LinearProcess, graph: BeliefGraph, after: np.ndarray) -> Bounds:
-    """Bounds on the cost from each stage and belief. The upper is inf unless the graph is closed."""
+    """Bounds on the cost from each stage and belief. The upper is inf if the graph is open."""
     stages, count, actions = len(after), len(graph.beliefs), len(linear.maps)
     belief, action, outcome = graph.steps[graph.weights.row].T
     rows = (np.arange(stages)[:, None] * count + belief) * actions + action

@@ -1,1 +1,5 @@
 """The `MDP` pytree, its checks and its expectation operator."""
+
+from hodojax.model import envs
+
+__all__ = ["envs"]

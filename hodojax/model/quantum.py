@@ -42,7 +42,7 @@ def checked_density(state: Any, dim: int) -> AnyArray:
     state = np.eye(dim) / dim if state is None else _numbers(state, "The start") + 0.0
     if state.shape not in ((dim,), (dim, dim)):
         raise ValueError(
-            f"The start must be a ket [{dim}] or a density matrix [{dim}, {dim}]; got {state.shape}."
+            f"The start must be a ket [{dim}] or a matrix [{dim}, {dim}]; got {state.shape}."
         )
     density = namespace(state).outer(state, state.conj()) if state.ndim == 1 else state
     if is_traced(density):

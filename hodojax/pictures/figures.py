@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from hodojax.composition.shape import Shape
 from hodojax.core.atomic import PathLike, atomic_write
 from hodojax.geometry.embedding import Embedding
+from hodojax.geometry.spectrum import Spectrum
 from hodojax.model.mdp import MDP
 from hodojax.pictures.plots import (
     colour_scale,
@@ -32,13 +33,19 @@ def save_figure(path: PathLike, figure: Figure) -> None:
         figure.savefig(file, format="png", dpi=110)
 
 
-def embedding_title(embedding: Embedding) -> str:
+def embedding_title(embedding: Embedding, axes: int = 2) -> str:
     """The space, its curvature and the stress, on two lines."""
     dim = embedding.points.shape[1]
     curvature = f"K = {embedding.curvature:.3g}, " if embedding.curvature else ""
-    shown = f" (2 of {dim} axes)" if dim > 2 else ""
+    shown = f" ({axes} of {dim} axes)" if dim > axes else ""
     space = f"{embedding.geometry.capitalize()} embedding{shown}"
     return f"{space}\n{curvature}stress {embedding.stress:.3f}"
+
+
+def spectrum_title(spectrum: Spectrum) -> str:
+    if spectrum.is_euclidean:
+        return f"Euclidean, rank {spectrum.rank}"
+    return f"not Euclidean, defect {spectrum.defect:.3g}"
 
 
 def analysis_figure(
@@ -101,7 +108,4 @@ def draw_shape(
     plot_embedding(middle, shape.embedding, values, mark=mark, names=labels, scale=scale)
     middle.set_title(embedding_title(shape.embedding))
     plot_spectrum(right, shape.spectrum)
-    verdict = f"Euclidean, rank {shape.spectrum.rank}"
-    if not shape.spectrum.is_euclidean:
-        verdict = f"not Euclidean, defect {shape.spectrum.defect:.3g}"
-    right.set_title(f"Spectrum\n{verdict}")
+    right.set_title(f"Spectrum\n{spectrum_title(shape.spectrum)}")

@@ -119,17 +119,22 @@ def plot_embedding(
 
 def plot_spectrum(ax: Axes, spectrum: Spectrum, *, ends: int = 10) -> None:
     """Bars for the `ends` largest and smallest Gram eigenvalues. Negative ones are red."""
+    labels, heights = spectrum_bars(spectrum, ends)
+    ax.bar(range(len(labels)), heights, color=np.where(heights < 0, RED, BLUE).tolist())
+    ax.set_xticks(range(len(labels)), labels, fontsize=7, rotation=90 * (len(labels[-1]) > 2))
+    ax.axhline(0, color="black", linewidth=0.6)
+    ax.set(xlabel="rank, largest first", ylabel="Gram eigenvalue")
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def spectrum_bars(spectrum: Spectrum, ends: int = 10) -> tuple[list[str], np.ndarray]:
+    """The ranks and values at both ends, with an empty bar for those between."""
     values = np.asarray(spectrum.eigenvalues)
     ranks = np.arange(len(values))
     if len(values) > 2 * ends + 1:
         ranks = np.r_[ranks[:ends], -1, ranks[-ends:]]
-    heights = np.where(ranks < 0, 0, values[ranks])
-    ax.bar(range(len(ranks)), heights, color=np.where(heights < 0, RED, BLUE).tolist())
     labels = ["⋮" if rank < 0 else str(rank + 1) for rank in ranks]
-    ax.set_xticks(range(len(ranks)), labels, fontsize=7, rotation=90 * (len(values) > 99))
-    ax.axhline(0, color="black", linewidth=0.6)
-    ax.set(xlabel="rank, largest first", ylabel="Gram eigenvalue")
-    ax.spines[["top", "right"]].set_visible(False)
+    return labels, np.where(ranks < 0, 0, values[ranks])
 
 
 def plot_against(ax: Axes, exact: Any, learned: Any) -> None:

@@ -13,7 +13,7 @@ _PAULI = np.array([[[1, 0], [0, -1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]]])  #
 
 
 def noisy_square(p: Any = 0.5**0.5, noise: Any = 0.3) -> HiddenProcess:
-    """`square(p)` through a sensor that names one of the three wrong corners with chance `noise`."""
+    """`square(p)` through a sensor that names one of the wrong corners with chance `noise`."""
     check_scalar(noise, "noise", 0, 1)
     noise = as_host_array(noise, "noise")
     emissions = namespace(noise).where(np.eye(4, dtype=bool), 1 - noise, noise / 3)

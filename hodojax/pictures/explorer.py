@@ -1,0 +1,161 @@
+"""The explorer: one self-contained HTML page of distances, their map and their geometry."""
+
+import base64
+import json
+import zlib
+from collections.abc import Sequence
+from importlib.resources import files
+from string import Template
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from plotly.offline import get_plotlyjs
+from scipy.spatial import KDTree
+
+from hodojax.composition.shape import Shape, principal_axes
+from hodojax.core.arrays import fixed_sample
+from hodojax.core.atomic import PathLike, atomic_write
+from hodojax.model.mdp import MDP
+from hodojax.pictures.figures import embedding_title, spectrum_title
+from hodojax.pictures.plots import spectrum_bars
+
+_MOST_BYTES = 19_000_000
+_LEVELS = 65_533, 4093, 1021, 253
+_LEAST_GOALS = 8
+
+
+class Distances(NamedTuple):
+    """What the page shows. Row g of `matrix` and of `policy` [G, S] is for the state `goals[g]`."""
+
+    noun: str
+    matrix: Any
+    goals: np.ndarray
+    policy: Any
+    mdp: MDP | None
+    names: Sequence[str] | None
+
+
+def save_explorer(
+    path: PathLike, title: str, verdict: Sequence[tuple[str, str]], shown: Distances, shape: Shape
+) -> None:
+    """Write the page. To stay under 20 MB it rounds the values, and may sample the goals."""
+    labels, heights = spectrum_bars(shape.spectrum)
+    data: dict[str, Any] = {
+        "title": title,
+        "verdict": verdict,
+        "noun": shown.noun,
+        "names": shown.names,
+        "embedded": shape.embedded.tolist(),
+        "views": _views(shape, shown),
+        "spectrum": {"title": spectrum_title(shape.spectrum), "x": labels, "y": heights.tolist()},
+        "colours": [to_hex(colour) for colour in colormaps["viridis"](np.arange(256))],
+        **_layout(shown.mdp, shown.matrix.shape[1]),
+    }
+    parts = {
+        part: (files(__package__) / f"explorer.{part}").read_text("utf-8")
+        for part in ("html", "css", "js")
+    }
+    parts["plotly"] = get_plotlyjs()
+    room = _MOST_BYTES - sum(map(len, parts.values())) - len(_script_json(data))
+    page = Template(parts["html"]).substitute(parts, data=_script_json(data | _fitted(shown, room)))
+    with atomic_write(path) as file:
+        file.write(page.encode())
+
+
+def _script_json(data: Any) -> str:
+    return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _layout(mdp: MDP | None, count: int) -> dict[str, Any]:
+    """A square (x, y, side) for each state. States that share a position share its cell."""
+    mapped = mdp is not None and mdp.positions is not None
+    positions: Any = np.transpose(np.divmod(np.arange(count), int(np.ceil(count**0.5))))
+    if mdp is not None and mapped:
+        positions = np.asarray(mdp.positions)
+    places, place, sharing = np.unique(positions, axis=0, return_inverse=True, return_counts=True)
+    tiled, cell = np.issubdtype(places.dtype, np.integer), 1.0
+    if not tiled and len(places) > 1:
+        cell = 0.7 * np.median(KDTree(places).query(places, 2)[0][:, 1])
+        cell = min(cell, np.ptp(places, axis=0).max() / 8)
+    order, rank = np.argsort(place, kind="stable"), np.empty(count, int)
+    rank[order] = np.arange(count) - (sharing.cumsum() - sharing)[place[order]]
+    across = np.ceil(sharing[place] ** 0.5)
+    corners = (positions - places.min(0)) / cell + np.transpose(np.divmod(rank, across) / across)
+    squares = np.column_stack([corners[:, ::-1], 1 / across])
+    return {"squares": squares.round(3).tolist(), "mapped": mapped, "walls": bool(mapped and tiled)}
+
+
+def _views(shape: Shape, shown: Distances) -> list[dict[str, Any]]:
+    """The fitted embedding in its own space, and the three principal axes."""
+    embedding = shape.embedding
+    points, kind = np.asarray(embedding.points, float), "flat"
+    dim = points.shape[1]
+    if embedding.geometry == "hyperbolic":
+        points, kind = np.asarray(embedding.poincare, float), "disc"
+    elif embedding.geometry == "spherical" and dim <= 2:
+        points = np.pad(points, [(0, 0), (0, 2 - dim)]) * float(embedding.curvature) ** 0.5
+        angle = np.linalg.norm(points, axis=1, keepdims=True)
+        points, kind = np.hstack([points * np.sinc(angle / np.pi), np.cos(angle)]), "sphere"
+    among = np.ix_(np.searchsorted(shown.goals, shape.embedded), shape.embedded)
+    views = [
+        (embedding_title(embedding, 3), kind, np.pad(points, [(0, 0), (0, int(dim == 1))])[:, :3]),
+        ("Three principal axes", "flat", principal_axes(shown.matrix[among])),
+    ]
+    if kind == "flat" and dim < 3:
+        views.reverse()
+    return [
+        {"title": title.replace("\n", ": "), "kind": kind, "axes": _rounded(points.T)}
+        for title, kind, points in views
+    ]
+
+
+def _rounded(axes: np.ndarray) -> list[list[float]]:
+    return [[float(f"{x:.5g}") for x in axis] for axis in np.nan_to_num(axes)]
+
+
+def _fitted(shown: Distances, room: int) -> dict[str, Any]:
+    """The finest rounding that fits, or the coarsest for as many goals as fit."""
+    moves = {}
+    if shown.mdp is not None and shown.policy is not None:
+        likeliest = np.asarray(shown.mdp.probabilities).argmax(-1)
+        if (successors := shown.mdp.successors) is not None:
+            likeliest = np.take_along_axis(np.asarray(successors), likeliest[..., None], -1)
+        moves = {"likeliest": _packed(likeliest, "<u4"), "numActions": shown.mdp.num_actions}
+    room, count = room - len(_script_json(moves)), len(shown.goals)
+    trial = fixed_sample(count, 32)
+    for levels in _LEVELS:
+        fit = int(0.97 * len(trial) * room / len(_script_json(_rows(shown, trial, levels))))
+        if fit >= count:
+            break
+    while True:
+        rows = _rows(shown, fixed_sample(count, max(fit, _LEAST_GOALS)), levels)
+        if len(_script_json(rows)) <= room or fit <= _LEAST_GOALS:
+            return rows | moves
+        fit = int(0.9 * min(fit, count))
+
+
+def _rows(shown: Distances, rows: np.ndarray, levels: int) -> dict[str, Any]:
+    """Each row as whole shares of its largest value, then the codes for inf and NaN.
+
+    Neighbours have like values, so their differences compress well.
+    """
+    matrix = np.asarray(shown.matrix[rows])
+    largest = matrix.max(1, where=np.isfinite(matrix), initial=0)
+    shares = np.rint(matrix / np.where(largest > 0, largest, 1)[:, None] * levels)
+    codes = np.nan_to_num(shares, copy=False, posinf=levels + 1, nan=levels + 2).astype(np.int32)
+    steps = np.diff(codes, prepend=np.int32(0)) % (levels + 3)
+    return {
+        "goals": shown.goals[rows].tolist(),
+        "levels": levels,
+        "largest": largest.tolist(),
+        "steps": _packed(steps, "<u2"),
+        "policy": None if shown.policy is None else _packed(shown.policy[rows] + 1, "<u2"),
+    }
+
+
+def _packed(array: Any, dtype: str) -> list[str]:
+    """Each byte of the numbers apart, lowest first, deflated and in base 64."""
+    planes = np.asarray(array).astype(dtype).reshape(-1, 1).view(np.uint8).T
+    return [base64.b64encode(zlib.compress(plane.tobytes(), 4)).decode() for plane in planes]
