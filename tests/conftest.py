@@ -1,9 +1,12 @@
 import os
+import sys
 from pathlib import Path
 
 import jax
 import pytest
 from hypothesis import settings
+
+from hodojax.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -15,6 +18,22 @@ def data():
     if not os.environ.get("HODOJAX_DATA"):
         pytest.skip("HODOJAX_DATA is unset")
     return Path(os.environ["HODOJAX_DATA"])
+
+
+@pytest.fixture
+def hodojax(tmp_path, monkeypatch, capsys):
+    """Run a command in this process, which spares compiling again. Returns status and output."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # The command names its cache there.
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["hodojax", *arguments])
+        with pytest.raises(SystemExit) as end:
+            main()
+        return end.value.code, *capsys.readouterr()
+
+    yield run
+    jax.config.update("jax_enable_x64", False)
 
 
 @pytest.fixture

@@ -2,30 +2,13 @@ import json
 import subprocess
 import sys
 
-import jax
 import numpy as np
 import pandas
 import pytest
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
 
-from hodojax.cli import main
 from tests.references import square_costs, square_curvature
-
-
-@pytest.fixture
-def hodojax(tmp_path, monkeypatch, capsys):
-    """Run a command in this process, which spares compiling again. Returns status and output."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["hodojax", *arguments])
-        with pytest.raises(SystemExit) as end:
-            main()
-        return end.value.code, *capsys.readouterr()
-
-    yield run
-    jax.config.update("jax_enable_x64", False)
 
 
 def test_analyze_the_square(hodojax):
@@ -142,6 +125,19 @@ def test_atari_on_the_real_emulator(hodojax):
     assert (status, saved["exact"][0], saved["distance"][0]) == (0, 0, 0)
     assert min(facts["scores"]["random"]) > 0
     assert all(-1 <= rank <= 1 for rank in facts["spearman"].values())
+
+
+def test_hidden(hodojax):
+    goals = "--goal", "0:0", "--goal", "0:1", "--goal", "1:0", "--goal", "1:1"
+    status, out, _ = hodojax("hidden", "qubit", *goals, "--steps", "1", "--json")
+    facts, saved = json.loads(out), np.load("hodojax-out/hidden.npz")
+    assert (status, facts["subtracted"], facts["exact_geometry"]["is_euclidean"]) == (
+        0,
+        True,
+        False,
+    )
+    assert_allclose(saved["between_lower"][0], [1, 4, 3, 3], 1e-6)
+    assert "ACTION:OUTCOME" in hodojax("hidden", "--goal", "0")[2]
 
 
 def test_bench(hodojax, tmp_path):

@@ -2,7 +2,9 @@ import runpy
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 from tests.references import square_curvature
 
@@ -22,3 +24,18 @@ def test_recover_model():
     errors = run("recover_model")["errors"]
     assert errors[0] < 1e-9
     assert errors == sorted(errors)
+
+
+def test_score_minigrid():
+    found = run("score_minigrid")
+    assert found["score"].spearman > 0.3
+    assert (found["predicted"] >= found["exact"])[np.isfinite(found["exact"])].all()
+
+
+def test_sweep_my_model():
+    data = run("sweep_my_model")["data"]
+    assert_allclose(data.cost[..., 0], np.minimum(10, 1 / (1 - data.slip) * data.toll), 1e-4)
+
+
+def test_attach_psi():
+    assert_allclose(run("attach_psi")["distances"], [*(1 + 0.8 ** np.arange(7, 0, -1)), 0], 0.1)

@@ -82,7 +82,8 @@ def test_kernels_export_for_accelerators_at_full_precision(name, monkeypatch):
 
 def test_importing_is_light_and_sets_no_flag():
     code = (
-        "import sys, jax; before = dict(jax.config.values); import hodojax; "
+        "import sys, jax; before = dict(jax.config.values); import hodojax as hj; "
+        "hj.hitting_costs, hj.embed, hj.load, hj.sweep, hj.goal_q_learning, hj.pattern_cost; "
         "assert before.items() <= jax.config.values.items(); "
         "assert not {'flax', 'pandas', 'matplotlib', 'plotly', 'xarray'} & set(sys.modules)"
     )
