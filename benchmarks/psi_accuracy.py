@@ -18,22 +18,23 @@ _MODELS = {
         0.9,
     ),
 }
+# With the paper's batch of 256, its 240,000 steps take hours on a CPU.
 CASES = {
-    "mirrored": ("mirrored", "default", 5),
-    "maze": ("maze", "default", 1),
-    "on-policy": ("on-policy", "default", 1),
-    "paper": ("mirrored", "paper-grid", 1),
-    "paper-noisy": ("mirrored", "paper-grid-noisy", 1),
+    "mirrored": ("mirrored", {}, 5),
+    "maze": ("maze", {}, 1),
+    "on-policy": ("on-policy", {}, 1),
+    "paper": ("mirrored", {"config": "paper-grid", "batch_size": 64}, 1),
+    "paper-noisy": ("mirrored", {"config": "paper-grid-noisy", "batch_size": 64}, 1),
 }
 
 for case in sys.argv[1:] or CASES:
-    model, config, seeds = CASES[case]
+    model, settings, seeds = CASES[case]
     (mdp, gamma), on_policy = _MODELS[model], model == "on-policy"
-    harness.heading(f"{model}, {mdp.num_states} states, γ = {gamma}, {config}")
+    harness.heading(f"{model}, {mdp.num_states} states, γ = {gamma}, {settings or 'defaults'}")
     for seed in range(seeds):
         trial, start = Trial.of(mdp, gamma, on_policy, seed), time.perf_counter()
         psi = hj.train_psi(
-            trial.transitions, jax.random.key(seed), gamma, on_policy=on_policy, config=config
+            trial.transitions, jax.random.key(seed), gamma, on_policy=on_policy, **settings
         )
         errors = trial.errors(psi.pairwise(trial.observations))
         note = "; ".join(

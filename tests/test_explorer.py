@@ -52,9 +52,9 @@ def test_a_click_chooses_the_goal_and_hovering_reads_the_cost(hodojax, show, tmp
     page = show(tmp_path / "hodojax-out/explorer.html")
     before = page.locator("#map").screenshot()
     page.click("#map", position=at(page, 0.2))
-    expect(page.locator("#heading")).to_have_text("Cost to state 0")
+    expect(page.locator("#heading")).to_have_text("Expected cost to state 0")
     page.hover("#map", position=at(page, 0.6))
-    expect(page.locator("#readout")).to_have_text("state 2: cost 2.5, action 3")
+    expect(page.locator("#readout")).to_have_text("state 2: expected cost 2.5, action 3")
     assert page.locator("#map").screenshot() != before
 
 

@@ -13,6 +13,7 @@ from hodojax.core.arrays import as_array, fixed_sample, is_eager, is_traced
 from hodojax.core.atomic import PathLike
 from hodojax.core.devices import WHOLE, Devices, mesh_of, put
 from hodojax.core.failure import ConvergenceError, check_count, check_scalar
+from hodojax.core.memory import require_memory
 from hodojax.core.training import train
 from hodojax.model.checks import check_indices, check_shape
 from hodojax.model.transitions import Transitions
@@ -29,6 +30,7 @@ def train_psi(
     *,
     on_policy: bool = False,
     num_steps: int | None = None,
+    batch_size: int | None = None,
     config: str = "default",
     encoder: nnx.Module | None = None,
     num_actions: int | None = None,
@@ -44,7 +46,8 @@ def train_psi(
 
     Args:
         on_policy: learn the distance under the policy that made the transitions.
-        num_steps: gradient steps; by default those of `config`.
+        num_steps, batch_size: gradient steps, and the transitions whose pairs make a batch; by
+            default those of `config`.
         config: "default", or "paper-grid", "paper-grid-noisy" or "paper-atari" for Castro's (2020).
         encoder: an `nnx.Module` from observations to features. A copy is trained with ψ.
         num_actions: needed only if the actions are traced.
@@ -66,6 +69,10 @@ def train_psi(
         raise ValueError("Checkpoints cannot be written under jit or vmap; leave out out=.")
     about = _describe(transitions, config, on_policy, num_actions, encoder)
     trainer, task, weights, held_out = _prepare(transitions, key, gamma, num_steps, encoder, about)
+    if batch_size is not None:
+        check_count(batch_size, "batch_size", 2)
+        require_memory(1e4 * batch_size**2, "A batch of that size", "Lower batch_size.")
+        trainer = trainer._replace(recipe=trainer.recipe._replace(batch=int(batch_size)))
     if validation is not None:
         held_out = validation[fixed_sample(len(validation), 512)]
     if reference is not None:
@@ -78,7 +85,10 @@ def train_psi(
         given, state = put((given, state), mesh, WHOLE) if eager else (given, state)
     store, history = None, None
     if out is not None:
-        store, about["run"] = Checkpoints(out, "psi"), fingerprint((task, weights))
+        store, about["run"] = (
+            Checkpoints(out, "psi"),
+            fingerprint((task, weights, np.int32(trainer.recipe.batch))),
+        )
         if saved := store.load(about | {"shape": list(about["shape"])}):
             state = fill({"learning": state}, saved.arrays)["learning"]
             history = _history(saved.arrays)

@@ -23,14 +23,15 @@ class Recipe(NamedTuple):
     groups: int = 1  # Batches of one action each, in every step.
     hidden: tuple[int, ...] | None = None
     rescale: bool = False
-    noise: float = 0.0
+    noise: float = 0.0  # In the units of the input. Both ends of a step get the same.
     ramp: float = 0.0  # β = 1 − rampᵏ after the kth copy to the target network.
 
 
+_PAPER_GRID = Recipe(240_000, 256, 0.01, hidden=(729,), rescale=True, ramp=0.9)
 RECIPES = {
     "default": Recipe(16_000, 32, 5e-4, groups=4),
-    "paper-grid": Recipe(2500, 256, 0.01, hidden=(729,), rescale=True, ramp=0.9),
-    "paper-grid-noisy": Recipe(2500, 256, 0.01, hidden=(729,), rescale=True, noise=0.1, ramp=0.9),
+    "paper-grid": _PAPER_GRID,
+    "paper-grid-noisy": _PAPER_GRID._replace(noise=0.1),
     "paper-atari": Recipe(60_000, 128, 7.5e-5, hidden=(16, 16), ramp=0.99),
 }
 
@@ -124,10 +125,9 @@ class Trainer(NamedTuple):
             split = NamedSharding(self.mesh, PartitionSpec(None, "work"))
             batches = jax.lax.with_sharding_constraint(batches, split)
         if recipe.noise:
-            spread = task.fixed["spread"][...].reshape(batches.observations.shape[2:])
-            noise = jax.random.normal(for_noise, (2, *batches.observations.shape))
-            for name, draw in zip(("observations", "next_observations"), noise, strict=True):
-                vars(batches)[name] += recipe.noise * spread * draw
+            noise = jax.random.normal(for_noise, batches.observations.shape).clip(-3, 3)
+            for name in ("observations", "next_observations"):
+                vars(batches)[name] += recipe.noise * noise
         return batches
 
 
