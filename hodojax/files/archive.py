@@ -31,7 +31,7 @@ def read_archive(path: PathLike) -> tuple[str | None, dict[str, np.ndarray]]:
             raise ValueError(f"It is not a whole .npz file ({error}); save it again.") from error
         except ValueError as error:
             raise ValueError(
-                f"It must hold plain arrays of numbers, with no pickled objects ({error})."
+                f"It must hold whole, plain arrays of numbers, with no pickled objects ({error})."
             ) from error
     prefix, _, kind = str(arrays.get("format")).partition(".")
     if prefix != "hodojax":

@@ -103,7 +103,8 @@ def _views(shape: Shape, shown: Distances) -> list[dict[str, Any]]:
         (embedding_title(embedding, 3), kind, np.pad(points, [(0, 0), (0, int(dim == 1))])[:, :3]),
         ("Three principal axes", "flat", principal_axes(shown.matrix[among])),
     ]
-    if kind == "flat" and dim < 3:
+    on_the_rim = kind == "disc" and np.median(np.linalg.norm(points, axis=1)) > 0.99
+    if on_the_rim or (kind == "flat" and dim < 3):
         views.reverse()
     return [
         {"title": title.replace("\n", ": "), "kind": kind, "axes": _rounded(points.T)}
