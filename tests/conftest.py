@@ -11,6 +11,20 @@ from hodojax.cli import main
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
+# Compiling is most of the tests' time, and JAX 0.10's older emitters take a third less of it.
+# Set XLA_FLAGS, even to nothing, to test what a user's program compiles.
+QUICK = "XLA_FLAGS" not in os.environ
+if QUICK and jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+
+
+@pytest.fixture
+def unoptimised():
+    """Compiles faster still. Not for tests of error bounds, which must survive the optimiser."""
+    jax.config.update("jax_disable_most_optimizations", QUICK)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
 
 @pytest.fixture(scope="session")
 def data():

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 
 from tests.references import square_costs, square_curvature
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def test_analyze_the_square(hodojax):
     status, out, progress = hodojax("analyze", "square", "--p", "0.6", "--json", "--out", "o")
@@ -94,9 +96,9 @@ def test_learn_the_square(hodojax):
 
 
 def test_learn_from_a_file_of_transitions(hodojax, tmp_path):
-    (tmp_path / "t.csv").write_text("state,action,next_state\n0,0,1\n1,0,0\n1,1,2\n")
+    (tmp_path / "t.csv").write_text("state,action,next_state\n0,0,1\n1,0,0\n1,1,2\n3,0,1\n")
     assert hodojax("learn", "t.csv", "--steps", "9000")[0] == 0
-    assert_allclose(np.load("hodojax-out/learned.npz")["cost"][2], [2, 1, 0], 1e-4)
+    assert_allclose(np.load("hodojax-out/learned.npz")["cost"][2], [2, 1, 0, 2], 1e-4)
 
 
 def test_bisim(hodojax):
@@ -109,13 +111,14 @@ def test_bisim(hodojax):
     assert hodojax("bisim", "--goal", "3,0")[0] == 2
 
 
-def test_psi(hodojax):
-    options = "--on-policy", "--goal", "0,4", "--absorbing", "--steps", "2", "--json"
+def test_psi(hodojax, tmp_path):
+    (tmp_path / "row.txt").write_text("....")
+    options = "row.txt", "--on-policy", "--goal", "0,3", "--absorbing", "--steps", "2", "--json"
     status, out, _ = hodojax("psi", *options)
     saved, errors = np.load("hodojax-out/psi.npz"), json.loads(out)["errors"]
     assert status == 0
     assert errors["psi"]["max"] == pytest.approx(abs(saved["distance"] - saved["exact"]).max())
-    assert saved["exact"][3, 4] == pytest.approx(1, 1e-4)
+    assert saved["exact"][2, 3] == pytest.approx(1, 1e-4)
 
 
 def test_atari_on_the_real_emulator(hodojax):
@@ -128,15 +131,12 @@ def test_atari_on_the_real_emulator(hodojax):
 
 
 def test_hidden(hodojax):
-    goals = "--goal", "0:0", "--goal", "0:1", "--goal", "1:0", "--goal", "1:1"
-    status, out, _ = hodojax("hidden", "qubit", *goals, "--steps", "1", "--json")
-    facts, saved = json.loads(out), np.load("hodojax-out/hidden.npz")
-    assert (status, facts["subtracted"], facts["exact_geometry"]["is_euclidean"]) == (
-        0,
-        True,
-        False,
-    )
-    assert_allclose(saved["between_lower"][0], [1, 4, 3, 3], 1e-6)
+    goals = [x for outcome in "0123" for x in ("--goal", f"0:{outcome}")]
+    status, out, _ = hodojax("hidden", "tetrahedral", *goals, "--steps", "1", "--json")
+    saved = np.load("hodojax-out/hidden.npz")
+    assert (status, json.loads(out)["subtracted"]) == (0, True)
+    assert_allclose(saved["between_lower"], 6 - 2 * np.eye(4), 1e-6)
+    assert_allclose(saved["between_learned"], saved["between_lower"], 0.1)
     assert "ACTION:OUTCOME" in hodojax("hidden", "--goal", "0")[2]
 
 

@@ -10,6 +10,8 @@ from hodojax.composition.shape import measure_shape
 from hodojax.pictures import explorer
 from tests.references import square_costs
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 

@@ -9,6 +9,8 @@ from hodojax.learning import updates
 from hodojax.model.simulation import Simulator, uniforms
 from tests.references import dense, hitting_lp, square_costs, values_lp
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 KEY = jax.random.key(0)
 MAZE = hj.envs.four_rooms(slip=0.2)
 

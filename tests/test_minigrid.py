@@ -4,6 +4,8 @@ import pytest
 
 import hodojax as hj
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 @pytest.mark.parametrize("name", ["Empty-5x5", "FourRooms", "DoorKey-5x5", "LavaGapS5"])
 def test_the_optimal_policy_wins_the_real_game(name):

@@ -70,6 +70,8 @@ def test_a_changed_global_is_never_served_from_old_code(tmp_path):
 KILLED = """
 import os, signal, sys, zarr, hodojax as hj
 from tests.test_sweep import AXES, SMALL, powers
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 write, count = zarr.Array.__setitem__, iter(range(1000))
 def dying(*arguments):
     if next(count) == 22:
