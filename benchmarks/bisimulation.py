@@ -84,10 +84,11 @@ def beside_numpy(mdp: hj.MDP, name: str) -> None:
 
 def _solve(mdp: hj.MDP, name: str, repeats: int = 3) -> tuple[harness.Timing, float]:
     harness.heading(f"γ = {GAMMA}, to {SHARE:g} of the largest distance: {name}")
-    rough = harness.timed(lambda: hj.bisimulation_metric(mdp, GAMMA, tol=0.01), 0)
-    tol = SHARE * float(rough.result.distance.max() - 0.01)
+    # Every tolerance runs the same program, and the loosest shows its compile time best.
+    loose = harness.timed(lambda: hj.bisimulation_metric(mdp, GAMMA, tol=1e6), 1)
+    tol = SHARE * float(hj.bisimulation_metric(mdp, GAMMA, tol=0.01).distance.max() - 0.01)
     own = harness.timed(lambda: hj.bisimulation_metric(mdp, GAMMA, tol=tol), repeats)
-    harness.show_own(own._replace(first=rough.first))
+    harness.show_own(own._replace(first=own.seconds + loose.first - loose.seconds))
     return own, tol
 
 

@@ -34,7 +34,7 @@ def run(maps: Path | None) -> None:
     harness.heading(f"Time to a mean relative error of {_TARGET:.0%}")
     steps = next(n for n in range(10**6, 10**8, 10**6) if error(learn(n)()) <= _TARGET)
     own = harness.timed(learn(steps), 3)
-    harness.show_own(own._replace(first=own.seconds), f"{steps:,} transitions")
+    harness.show("hodojax", f"{own.seconds:.3f} s", f"{steps:,} transitions")
     peers = {
         "Numba, every goal": (every_goal, 10**6, [(h, 1.0) for h in (20, 30, 45, 70)]),
         "Numba, one goal": (one_goal, 10**7, [(15, 0.1), (10, 0.1), (25, 0.1)]),
