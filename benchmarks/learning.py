@@ -22,7 +22,9 @@ def run(maps: Path | None) -> None:
     model = np.asarray(mdp.successors), np.asarray(mdp.probabilities, float).cumsum(-1)
 
     def error(cost: Any) -> float:
-        return float(np.mean(abs(np.asarray(cost)[exact > 0] / exact[exact > 0] - 1)))
+        """A pair that was given no finite cost counts as wholly wrong."""
+        found = np.nan_to_num(np.asarray(cost), posinf=0)
+        return float(np.mean(abs(found[exact > 0] / exact[exact > 0] - 1)))
 
     def learn(steps: int, **options: Any) -> Callable[[], Any]:
         return lambda: hj.goal_q_learning(mdp, key, num_steps=steps, **options).cost
@@ -37,7 +39,7 @@ def run(maps: Path | None) -> None:
     harness.show("hodojax", f"{own.seconds:.3f} s", f"{steps:,} transitions")
     peers = {
         "Numba, every goal": (every_goal, 10**6, [(h, 1.0) for h in (20, 30, 45, 70)]),
-        "Numba, one goal": (one_goal, 10**7, [(15, 0.1), (10, 0.1), (25, 0.1)]),
+        "Numba, one goal": (one_goal, 10**7, [(40, 0.1), (25, 0.1), (70, 0.1), (40, 0.3)]),
     }
     for peer, (loop, chunk, settings) in peers.items():
         best, note = 600.0, "not reached"
@@ -50,7 +52,7 @@ def run(maps: Path | None) -> None:
     steps = 50_000_000
     harness.heading(f"{steps:,} transitions, each for one goal, h = 10")
     own = harness.timed(learn(steps, all_goals=False, horizon=10), 3)
-    harness.show_own(own, f"mean visited error {np.nanmean(abs(own.result / exact - 1)):.1%}")
+    harness.show_own(own, f"error {error(own.result):.1%}")
 
     def serial() -> np.ndarray:
         return one_goal(*model, *_tables(one_goal, mdp.costs.shape), 10, 0.1, steps, 1)
