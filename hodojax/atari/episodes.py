@@ -138,7 +138,7 @@ def _play(
     columns = ([np.array(x) for x in zip(*some, strict=True)] for some in steps)
     return [
         Episode(
-            features, actions, values, np.float32(points), game.over, shots if screens else None
+            seen, actions, values, points.astype(np.float32), game.over, shots if screens else None
         )
-        for game, (features, actions, values, points, shots) in zip(games, columns, strict=True)
+        for game, (seen, actions, values, points, shots) in zip(games, columns, strict=True)
     ]

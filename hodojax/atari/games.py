@@ -51,7 +51,7 @@ class Game:
         self._ale.reset_game()
         length = self._rng.integers(_OPENING[0], _OPENING[1] + 1)
         while length:
-            self.step(self._rng.integers(self.num_actions))
+            self.step(int(self._rng.integers(self.num_actions)))
             length -= 1
             if self.over:  # A game that ends this soon gets a shorter opening.
                 self._ale.reset_game()
@@ -67,7 +67,7 @@ class Game:
                 screens.append(self._ale.getScreenGrayscale())
         if self._pixels:
             small = Image.fromarray(np.maximum(*screens)).resize((84, 84), Image.Resampling.BOX)
-            self.observation = np.dstack([self.observation[..., 1:], small])
+            self.observation = np.dstack([self.observation[..., 1:], np.asarray(small)])
         else:
             self.observation = self._ale.getRAM()
         return points

@@ -144,10 +144,10 @@ def paper_psi_problem(count: int, batch: int = 128) -> tuple[Callable[..., Any],
     now, then = rng.random((2, count * batch, 512), np.float32)
     data = Transitions(now, np.zeros(len(now), int), rng.random(len(now), np.float32), then)
     psi = PaperPsi(now[:2], (16, 16), rescale=False, episodic=False, rngs=nnx.Rngs(0))
-    graph, weights, fixed = nnx.split(psi, nnx.Param, ...)
+    graph, weights, *fixed = nnx.split(psi, nnx.Param, ...)
 
     def loss(weights: Any, target: Any, batch: Transitions) -> jax.Array:
-        ours, theirs = (nnx.merge(graph, w, fixed) for w in (weights, target))
+        ours, theirs = (nnx.merge(graph, w, *fixed) for w in (weights, target))
         return psi_loss(ours, theirs, batch, 0.99, on_policy=True)
 
     return loss, weights, jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), data)

@@ -54,7 +54,7 @@ def contract(
         old, bound, count, due = state
         new, count = sweep(old), count + 1
 
-        def check(_: Any) -> tuple[jax.Array, ...]:
+        def check(_: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
             change = excess(old, new)
             bound = error_bound(change, new.max(), discount, roundings)
             # Checking costs a third of a sweep, so it waits until the end may be near.

@@ -176,7 +176,7 @@ def _prepare(
     spread = jnp.ptp(jnp.pad(data.rewards, (0, int(about["episodic"])))).astype(jnp.float32)
     for_weights, for_batches = jax.random.split(key)
     psi = _network(about, sample_of(data.observations), spread, encoder, for_weights)
-    graph, weights, fixed = nnx.split(psi, nnx.Param, ...)
+    graph, weights, *fixed = nnx.split(psi, nnx.Param, ...)
     numbers = jnp.float32(gamma), jnp.float32(spread / (1 - gamma)), jnp.int32(num_steps)
     seed = jax.random.bits(for_batches, (), jnp.uint32)
     task = Task(data, jnp.asarray(rows), seed, *numbers, fixed)
@@ -216,7 +216,7 @@ def _watch(
             "encoder's scale, or lower gamma."
         )
     if store:
-        network = nnx.merge_state(state.weights, task.fixed)
+        network = nnx.merge_state(state.weights, *task.fixed)
         store.save(about, named_arrays({"network": network, "history": history, "learning": state}))
     return f"Bellman error {history.bellman_error[-1]:.3g}"
 

@@ -15,7 +15,7 @@ T = TypeVar("T")
 def result(cls: type[T]) -> type[T]:
     """A frozen dataclass and pytree. Unless it has its own repr, arrays print as their shapes."""
     if "__repr__" not in vars(cls):
-        cls.__repr__ = describe  # type: ignore[method-assign, assignment]
+        cls.__repr__ = describe  # type: ignore[method-assign]
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, repr=False)(cls))
 
 

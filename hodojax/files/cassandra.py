@@ -39,7 +39,7 @@ def read_mdp(path: Path) -> MDP:
     emissions = file.probabilities("o") if file.is_hidden else np.ones((1, 1, 1))
     rewards = (rewards * emissions[:, None]).sum(-1) if rewards.shape[3] > 1 else rewards[..., 0]
     rewards = file.sign * (moves * rewards).sum(-1).T
-    names = file.names.get("states")
+    names = file.listed("states")
     return MDP.from_dense(moves, rewards, layout="ASS", initial=file.start, state_names=names)
 
 
@@ -50,8 +50,8 @@ def read_process(path: Path) -> HiddenProcess:
         file.probabilities("t").swapaxes(0, 1),
         file.probabilities("o") if file.is_hidden else None,
         initial=file.start,
-        action_names=file.names.get("actions"),
-        outcome_names=file.names.get("observations" if file.is_hidden else "states"),
+        action_names=file.listed("actions"),
+        outcome_names=file.listed("observations" if file.is_hidden else "states"),
     )
 
 
@@ -60,7 +60,7 @@ class _File:
 
     def __init__(self, path: Path) -> None:
         self.counts: dict[str, int] = {}
-        self.names: dict[str, dict[str, int] | Any] = {}
+        self.names: dict[str, dict[str, int]] = {}
         self.tables: dict[str, np.ndarray] = {}
         self.lines: dict[str, np.ndarray] = {}  # Where each row of a table was last written.
         self.sign, self.start = 1, np.zeros(0)
@@ -94,12 +94,16 @@ class _File:
             self.lines[name] = np.zeros(shape[:2], int)
         return self.tables[name]
 
+    def listed(self, axis: str) -> list[str] | None:
+        """The names along an axis, or None if the file only counts them."""
+        return list(self.names.get(axis, ())) or None
+
     def probabilities(self, name: str) -> np.ndarray:
         totals = self.table(name).sum(-1)
         if (bad := abs(totals - 1) > ROW_TOLERANCE).any():
             at = first_index(bad)
             action, state = (
-                [*self.names.get(axis, range(self.counts[axis]))][i]
+                (self.listed(axis) or range(self.counts[axis]))[i]
                 for axis, i in zip(_AXES[name], at, strict=False)
             )
             row = f"{name.upper()} for action {action} and state {state}"

@@ -101,7 +101,8 @@ def _spread_out(
     """At most `count` new beliefs by farthest-point sampling, weighted by `worth`."""
     same = max(linear.rounding**2 / 4, 1e-14)
     pool = np.argsort(-gaps * worth * (gaps > same))[: 8 * count]
-    places, gaps, worth, chosen = _places(linear, results[pool]), gaps[pool], worth[pool], []
+    places, gaps, worth = _places(linear, results[pool]), gaps[pool], worth[pool]
+    chosen: list[np.intp] = []
     while len(chosen) < count and gaps.max() > same:
         chosen.append(best := np.argmax(gaps * worth * (gaps > same)))
         gaps = np.minimum(gaps, ((places - places[best]) ** 2).sum(1))
@@ -124,7 +125,7 @@ def _mixture(
         return share, result - share @ near
     held = result > 0
     scale = np.maximum(result[held], 1e-9) ** -0.75
-    inside = ~near[:, ~held].any(1)
+    inside = np.count_nonzero(near[:, ~held], 1) == 0
     share = nnls((near[:, held] * inside[:, None] * scale).T, result[held] * scale, maxiter=1000)[0]
     share = share * inside / max(((share * inside) @ near[:, held] / result[held]).max(), 1)
     return share, np.maximum(result - share @ near, 0)

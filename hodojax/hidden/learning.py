@@ -140,8 +140,8 @@ def _round(task: _Task, run: _Run, index: jax.Array) -> tuple[_Run, jax.Array]:
     batches = -(-count // _BATCH)
     members = np.resize(np.arange(count), (batches, -(-count // batches)))
     batch = actors.memory[members], seen[:, members].swapaxes(0, 1)
-    state, losses = jax.lax.scan(update, (run.network, run.moments), batch)
-    return _Run(*state, after), losses.mean()
+    (network, moments), losses = jax.lax.scan(update, (run.network, run.moments), batch)
+    return _Run(network, moments, after), losses.mean()
 
 
 def _explore(

@@ -91,8 +91,8 @@ class LinearProcess(NamedTuple):
         size, taken = len(self.trace), []
         blind = sum(self.maps) @ sparse.vstack([sparse.eye_array(size)] * self.num_outcomes)
         for action, outcome in goal:
-            met = self.maps if action is None else [self.maps[action]]
-            ahead = [sum(met)[:, outcome * size : (outcome + 1) * size] @ self.trace]
+            met: Any = sum(self.maps) if action is None else self.maps[action]
+            ahead = [met[:, outcome * size : (outcome + 1) * size] @ self.trace]
             while not start @ ahead[-1] > self.never:
                 if len(ahead) > size:
                     return None

@@ -57,7 +57,7 @@ def pattern_name(process: HiddenProcess, goal: Checkpoints) -> str:
 
 
 def _is_pair(checkpoint: Any) -> bool:
-    return np.iterable(checkpoint) and not isinstance(checkpoint, str) and len(checkpoint) == 2
+    return np.iterable(checkpoint) and not isinstance(checkpoint, str) and len([*checkpoint]) == 2
 
 
 def _number(process: HiddenProcess, given: Any, what: str) -> int:

@@ -24,7 +24,8 @@ class Pace(NamedTuple):
 
     @classmethod
     def start(cls, dtype: np.dtype) -> "Pace":
-        return cls(*[jnp.zeros((), dtype)] * 4, jnp.int32(0), jnp.int32(0))
+        zero = jnp.zeros((), dtype)
+        return cls(zero, zero, zero, zero, jnp.int32(0), jnp.int32(0))
 
     def weight(self, horizon: jax.Array) -> jax.Array:
         """What an earlier visit counts for, beside a new one.

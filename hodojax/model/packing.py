@@ -35,8 +35,8 @@ def pack(matrix: AnyArray, width: Width) -> tuple[AnyArray | None, AnyArray]:
         probabilities = jnp.where((used > width)[..., None], jnp.nan, probabilities)
         return jnp.minimum(successors, num_states - 1), probabilities
 
-    rows, successors = np.nonzero(matrix.reshape(-1, num_states))
-    return table_of(rows, successors, matrix[matrix != 0], used.shape, width)
+    rows, columns = np.nonzero(matrix.reshape(-1, num_states))
+    return table_of(rows, columns, matrix[matrix != 0], used.shape, width)
 
 
 def table_of(

@@ -69,7 +69,9 @@ def psi_loss(
 
     ours = psi.codes(batch.observations)
     error = psi.compare(ours, with_sink(psi, ours), actions)
-    error -= lax.stop_gradient(jnp.where(jnp.eye(*error.shape, dtype=bool), 0, wanted))
+    error -= lax.stop_gradient(
+        jnp.where(jnp.eye(len(error), error.shape[1], dtype=bool), 0, wanted)
+    )
     if paper:
         return spoil_unless(fits, jnp.sum(weights * error**2) / count)
     # The error's common part is left to the floor alone. Otherwise all weights grow to carry it,

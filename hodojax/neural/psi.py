@@ -53,7 +53,7 @@ class Psi(nnx.Module):
         self.num_outputs, self.shape = int(num_actions), tuple(observations.shape[1:])
         self.episodic = episodic
         self.encoder = Standardiser(observations, rngs) if encoder is None else encoder
-        features = self.encoder(jnp.asarray(observations[:1])).size  # type: ignore[operator]
+        features = self.encoder(jnp.asarray(observations[:1])).size
         self.layers = _dense([features, _HIDDEN, _HIDDEN, 2 * _PARTS], rngs)
         self.sink = nnx.Param(jax.random.normal(rngs.params(), (2 * _PARTS,), jnp.float32))
         # Without biases, these map the zero parts of equal observations to 0.
@@ -69,7 +69,7 @@ class Psi(nnx.Module):
 
     def codes(self, observations: jax.Array) -> jax.Array:
         """All the work that needs only one observation."""
-        features = self.encoder(observations)  # type: ignore[operator]
+        features = self.encoder(observations)
         return _through(self.layers, features.reshape(len(observations), -1))
 
     def distance(self, ours: jax.Array, theirs: jax.Array) -> jax.Array:

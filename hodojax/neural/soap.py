@@ -27,7 +27,7 @@ class _Moments(NamedTuple):
 
 
 class SoapState(NamedTuple):
-    count: jax.Array
+    num_steps: jax.Array
     moments: list[_Moments]
 
 
@@ -48,14 +48,14 @@ def scale_by_soap() -> optax.GradientTransformation:
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, SoapState]:
         leaves, tree = jax.tree.flatten(gradients)
-        count = state.count + 1
+        count = state.num_steps + 1
         steps, moments = zip(
             *(_step(g, m, count) for g, m in zip(leaves, state.moments, strict=True)), strict=True
         )
         moments = jax.lax.cond(
             count % _PERIOD == 1, lambda: [*map(_refresh, moments)], lambda: [*moments]
         )
-        return tree.unflatten(steps), SoapState(count, moments)
+        return jax.tree.unflatten(tree, steps), SoapState(count, moments)
 
     return optax.GradientTransformation(init, update)
 

@@ -54,7 +54,7 @@ class Task(NamedTuple):
     gamma: jax.Array
     limit: jax.Array
     num_steps: jax.Array
-    fixed: Any  # The network's state that is not trained.
+    fixed: list[Any]  # The network's state that is not trained.
 
 
 class Trainer(NamedTuple):
@@ -73,7 +73,7 @@ class Trainer(NamedTuple):
         return Learning(weights, weights, self.optimiser.init(weights))
 
     def network(self, task: Task, weights: Any) -> Psi:
-        return nnx.merge(self.graph, weights, task.fixed, copy=True)
+        return nnx.merge(self.graph, weights, *task.fixed, copy=True)
 
     def step(self, task: Task, state: Learning, index: jax.Array) -> tuple[Learning, jax.Array]:
         """One update, and its loss."""
@@ -92,7 +92,7 @@ class Trainer(NamedTuple):
 
         value, gradient = jax.value_and_grad(loss)(state.weights)
         steps, moments = self.optimiser.update(gradient, state.moments)
-        rate = recipe.rate
+        rate: Any = recipe.rate
         follow: Any = (index + 1) % _PAPER_PERIOD == 0
         if not paper:
             done = index / task.num_steps
@@ -109,7 +109,7 @@ class Trainer(NamedTuple):
     def _draw(self, task: Task, key: jax.Array) -> Transitions:
         recipe, rows = self.recipe, task.by_action
         for_action, for_rows, for_noise = jax.random.split(key, 3)
-        low, high = jnp.zeros((recipe.groups, 1), int), len(rows)
+        low, high = jnp.zeros((recipe.groups, 1), int), jnp.asarray(len(rows))
         if recipe.hidden is None and not self.on_policy:
             # Evenly spaced picks give each action its share of every step.
             spaced = (jnp.arange(recipe.groups) + jax.random.uniform(for_action)) / recipe.groups

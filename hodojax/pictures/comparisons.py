@@ -55,7 +55,7 @@ def episode_figure(
     """Frames of an episode, above the distance from its first step and how well ψ ranks pairs."""
     figure = Figure(figsize=(15, 7), layout="constrained")
     figure.suptitle(title, fontweight="bold", parse_math=False)
-    above, below = figure.subfigures(2, height_ratios=(2, 3))
+    above, below = figure.subfigures(2, height_ratios=(2, 3), squeeze=False).flat
     curve, bars = below.subplots(1, 2, width_ratios=(5, 1))
     shown = np.linspace(0, len(points) - 1, 8, dtype=int)
     for ax, step in zip(above.subplots(1, len(shown)), shown, strict=True):

@@ -85,7 +85,7 @@ def behaviour_figure(
         plot_map(left, mdp, distance[state], mark=state, label="distance")
         left.set_title(f"Distance from the star, state {state}")
     scale = colour_scale(distance if mdp.positions is None else distance[state])
-    mark = next(iter(np.flatnonzero(shape.embedded == state)), None)
+    mark = next(map(int, np.flatnonzero(shape.embedded == state)), None)
     labels = state_labels(mdp.state_names, shape.embedded)
     draw_shape(middle, right, shape, distance[state, shape.embedded], mark, labels, scale)
     return figure
