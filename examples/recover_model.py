@@ -17,7 +17,7 @@ print("error in Q | complete | mean error of a row | worst entry | arrives | reg
 for size in (0, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2):
     found = hj.recover_model(q * (1 + size * noise), rtol=size)
     wrong = abs(found.mdp.to_dense() - mdp.to_dense())
-    errors.append(wrong.max())
+    errors.append(float(wrong.max()))
     # Plan in the recovered model, and act on that plan in the true one.
     model = hj.MDP.from_dense(found.mdp.to_dense(), width=None)
     policy = hj.hitting_costs(model, throw=False).policy

@@ -96,9 +96,9 @@ def test_the_agent_nears_the_optimum_and_memory_helps():
         for memory in (True, False)
     )
     found = agent.evaluate(KEY)
-    np.testing.assert_allclose(found.mean, best, rtol=0.05)
+    np.testing.assert_allclose(found.mean, best, rtol=0.1)  # An eighth of the default training.
     assert (found.finished == 1).all()
-    assert forgetful.evaluate(KEY).mean[2] > 1.1 * best[2]
+    assert forgetful.evaluate(KEY).mean[2] > max(1.1 * best[2], found.mean[2])
     assert (agent.q([0], [0])[0] == 0).all()
     np.testing.assert_allclose(-agent.q().max(1), best, rtol=0.2)
     with pytest.warns(UserWarning, match="cut off at 2 steps"):

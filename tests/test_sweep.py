@@ -71,7 +71,6 @@ KILLED = """
 import os, signal, sys, zarr, hodojax as hj
 from tests.test_sweep import AXES, SMALL, powers
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 write, count = zarr.Array.__setitem__, iter(range(1000))
 def dying(*arguments):
     if next(count) == 22:
