@@ -21,5 +21,5 @@ $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.with-%: pyproject.toml | $(VENV)/bin/pip
-	$(VENV)/bin/pip install -q -e ".[$*]"
+	$(VENV)/bin/pip install -q --no-compile -e ".[$*]"
 	touch $@

@@ -16,7 +16,11 @@ settings.load_profile("seeded")
 # Set XLA_FLAGS, even to nothing, to test what a user's program compiles.
 QUICK = "XLA_FLAGS" not in os.environ
 if QUICK and jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] = (
+        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
+if QUICK:  # The cores are busy with other tests, so more threads would only wait for each other.
+    os.environ |= {"PJRT_NPROC": "1", "OPENBLAS_NUM_THREADS": "1"}
 # Tracing makes many small objects. Collecting them less often and not recording where each
 # operation came from spares a sixth of the time.
 gc.set_threshold(100_000, 50, 100)
