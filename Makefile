@@ -6,7 +6,7 @@ VENV ?= .venv
 demo: $(VENV)/.with-gymnasium
 	$(VENV)/bin/hodojax analyze
 
-test: $(VENV)/.with-test
+test: $(VENV)/.with-dev
 	$(VENV)/bin/pytest -q -n 2
 
 lint: $(VENV)/.with-dev

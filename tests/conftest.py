@@ -28,8 +28,9 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 
 
 @pytest.fixture
-def unoptimised():
+def unoptimised(monkeypatch):
     """Compiles faster still. Not for tests of error bounds, which must survive the optimiser."""
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(QUICK))  # For child processes.
     jax.config.update("jax_disable_most_optimizations", QUICK)
     yield
     jax.config.update("jax_disable_most_optimizations", False)

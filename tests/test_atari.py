@@ -65,7 +65,8 @@ def test_an_agent_of_ones_own_plays_distinct_repeatable_episodes():
         atari.record(agent, "Doom", 1)
 
 
-def test_an_agent_learns_from_pixels_and_loads(tmp_path):
+def test_an_agent_learns_from_pixels_and_loads(tmp_path, monkeypatch):
+    monkeypatch.setattr("hodojax.atari.training._BATCH", 8)
     agent = atari.train_agent("Pong", num_steps=128, pixels=True, out=tmp_path)
     loaded = atari.load_agent(tmp_path, "pong")
     assert_array_equal(loaded.last.bias[...], agent.last.bias[...])
