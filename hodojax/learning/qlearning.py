@@ -159,8 +159,8 @@ def goal_q_learning(
     Args:
         mdp: a model to simulate, or recorded transitions to replay.
         num_steps: transitions over all environments.
-        num_envs: by default, as many as leave each 512 steps, or 8,192 unless `all_goals`, and
-            at most 65,536.
+        num_envs: by default, as many as leave each 512 steps, and at most 65,536. Without
+            `all_goals`, each gets 8,192 steps, or 2,048 for all goals of 512 states or more.
         goals: state numbers [G]; by default all.
         all_goals: whether each transition updates every goal, or only that of its episode.
         epsilon: the chance of a random action. By default 1, or 0.1 unless `all_goals`.
@@ -170,12 +170,15 @@ def goal_q_learning(
         start: an earlier result to go on from, with the same model and goals.
         reference: exact costs [G, S], for the error in `curve`.
     """
+    # In a large table few updates collide, so wider rounds are as accurate, and twice as quick.
+    large = isinstance(mdp, MDP) and mdp.num_states >= 512 and goals is None
+    rounds = 512 if all_goals else 2048 if large else 8192
     learner = QLearner.for_goals(
         mdp,
         goals=goals,
         gamma=gamma,
         all_goals=all_goals,
-        num_envs=_num_envs(num_envs, num_steps, start, rounds=512 if all_goals else 8192),
+        num_envs=_num_envs(num_envs, num_steps, start, rounds),
         epsilon=epsilon,
         horizon=horizon,
         episode_length=episode_length,
