@@ -49,6 +49,7 @@ def hodojax(tmp_path, monkeypatch, capsys):
     """Run a command in this process, which spares compiling again. Returns status and output."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", os.environ.copy())  # The command names its cache there.
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)  # It replaces this too.
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["hodojax", *arguments])

@@ -154,3 +154,22 @@ def test_the_command_runs_on_its_own():
     )
     assert done.returncode == 0
     assert "analyze" in done.stdout
+
+
+INTERRUPTED = """
+import gc, signal, sys
+from hodojax.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def interrupt(*_):
+    if "hodojax.planning" in sys.modules:
+        gc.callbacks.remove(interrupt)
+        raise KeyboardInterrupt
+gc.callbacks.append(interrupt)
+main()
+"""
+
+
+def test_ctrl_c_during_garbage_collection_still_stops(tmp_path):
+    command = [sys.executable, "-c", INTERRUPTED, "analyze", "square"]
+    assert subprocess.run(command, cwd=tmp_path, start_new_session=True).returncode == 130
+    assert not list(tmp_path.glob("*/*"))

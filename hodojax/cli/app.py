@@ -1,7 +1,9 @@
 """The commands' arguments. Each command imports its work only when it runs."""
 
 import os
+import signal
 import sys
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -246,6 +248,7 @@ def main() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("hodojax"))
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+    sys.unraisablehook = _interrupt_again
     try:
         app(prog_name="hodojax")
     except (ValueError, ModuleNotFoundError) as error:
@@ -256,6 +259,14 @@ def main() -> None:
         if not isinstance(error, hodojax.ConvergenceError):
             raise
         _fail(str(error), 1)
+
+
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that arrives in a garbage-collection callback, and JAX has one."""
+    if isinstance(lost.exc_value, KeyboardInterrupt):
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def _fail(message: str, status: int) -> None:
