@@ -43,6 +43,7 @@ def run(
         warnings.simplefilter("ignore", UserWarning)  # The report says it.
         announce(f"Bounding the costs of {counted(len(goals), 'goal')}")
         bounds = costs_from(process, goals, None, False, budget)
+        announce("Bounding the costs from goal to goal")
         between = costs_from(process, goals[:among], None, True, budget)
     arrays: dict[str, Any] = {"goals": names, "lower": bounds.lower[:, 0]}
     arrays |= {"upper": bounds.upper[:, 0], "between_lower": between.lower}

@@ -2,7 +2,8 @@
 
 Such an agent has finite memory, so its cost from each node is linear in the true belief (Hansen,
 1998). Let x be the cost of its first n steps, and θ the greatest chance of needing more, from any
-node and hidden state that it can reach. Then it costs at most x/(1 − θ).
+node and hidden state that it can reach. Then it costs at most x/(1 − θ). It also costs at most x
+plus its own chance of needing more, times the greatest of those bounds.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from hodojax.hidden.beliefs import BeliefGraph
 from hodojax.hidden.linear import LinearProcess
 
 _MOST_STEPS, _CHECK_EVERY = 1000, 25
+_PIECE = 2**16  # Gathering no more numbers at once keeps them in the cache.
 
 
 def controller_costs(
@@ -33,7 +35,10 @@ def controller_costs(
     total, left = 0.0, live[:, None] * linear.trace
     for step in range(1, _MOST_STEPS + 1):
         total, before, left = total + left, left, pull(left)
-        if step % _CHECK_EVERY == 0 and abs(left - before).max() < 1e-8:
+        if step % _CHECK_EVERY:
+            continue
+        # An agent that strays gives a loose bound anyway, so it needs no exact tail.
+        if abs(left - before).max() < 1e-8 or (stray and step >= 200 and left.max() < 0.5):
             break
     unfinished = linear.eigenvalues(left).max(-1)
     touches = _backup([sparse.csr_array(abs(m)) for m in linear.maps], leads, chances)
@@ -43,17 +48,24 @@ def controller_costs(
 
     beliefs = np.tile(graph.beliefs, (len(after), 1))
     lost = (doomed.repeat(linear.block**2, 1) & (beliefs != 0)).any(1) | (worst >= 1)
-    cost = (total * beliefs).sum(1) * (1 + rounding) / (1 - worst)
+    first, more = (total * beliefs).sum(1), (left * beliefs).sum(1) + rounding
+    longest = np.max(linear.eigenvalues(total).max(-1), where=~doomed, initial=0)
+    cost = np.minimum(first / (1 - worst), first + more * longest / (1 - worst)) * (1 + rounding)
     return np.where(lost, np.inf, cost).reshape(policy.shape)
 
 
 def _backup(maps: Any, leads: np.ndarray, chances: np.ndarray) -> Callable[[Any], np.ndarray]:
     """From a linear function of the belief at each node [nodes, D], to its mean a step later."""
-    takers = [np.flatnonzero(column) for column in chances.T]
+    size = _PIECE // maps[0].shape[1] + 1
+    takers = [
+        (action, nodes[low : low + size])
+        for action, nodes in enumerate(map(np.flatnonzero, chances.T))
+        for low in range(0, len(nodes), size)
+    ]
 
     def pull(values: np.ndarray) -> np.ndarray:
         found = np.zeros(values.shape)
-        for action, nodes in enumerate(takers):
+        for action, nodes in takers:
             ahead = values.take(leads[nodes, action], 0).reshape(len(nodes), maps[action].shape[1])
             found[nodes] += chances[nodes, action, None] * (ahead @ maps[action].T)
         return found

@@ -111,8 +111,8 @@ def costs_from(
     wanted = stages.first[:, None], np.arange(len(starts))
     lower, upper = lower[wanted], upper[wanted]
     # Rounding a belief can lead in circles, which random actions break.
-    for stray in () if graph.closed else (0.0, 0.25, 1.0):
-        if _gap(lower, upper).max() > (WIDE if stray else 0):
+    for stray, worth_trying in () if graph.closed else ((0.0, 0.0), (0.25, WIDE), (1.0, 0.99)):
+        if _gap(lower, upper).max() > worth_trying:
             found = controller_costs(linear, graph, stages.after, policy, stray)
             upper = np.minimum(upper, found[wanted])
     gap = _gap(lower, upper)
