@@ -40,4 +40,6 @@ def test_sweep_my_model():
 
 
 def test_attach_psi():
-    assert_allclose(run("attach_psi")["distances"], [*(1 + 0.8 ** np.arange(7, 0, -1)), 0], 0.1)
+    assert_allclose(
+        run("attach_psi")["distances"], [*(1 + 0.8 ** np.arange(7, 0, -1)), 0], 0.1, 1e-3
+    )

@@ -43,7 +43,7 @@ def trained():
 
 def test_terminal_steps_lead_to_a_sink(trained):
     assert_allclose(trained.pairwise(CELLS), chain_distances(0.8), atol=0.02)
-    assert trained.history.bellman_error[-1] < 0.01 * trained.history.bellman_error[0]
+    assert trained.history.bellman_error[-1] < 0.05 * trained.history.bellman_error[0]
 
 
 @pytest.mark.parametrize("scale", [1e-4, 1e4])

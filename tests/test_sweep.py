@@ -46,6 +46,16 @@ def test_any_block_size_gives_the_product_of_the_axes(memory):
     assert data.pair.sel(n=5, x=0.5).values.tolist() == [5, 0]
 
 
+def test_a_table_inside_a_jitted_function_belongs_to_the_sweep(tmp_path):
+    def run(table):
+        look_up = jax.jit(lambda i: jnp.asarray(table)[i])
+        return hj.sweep(lambda i: {"y": look_up(i)}, {"i": [1]}, out=tmp_path)
+
+    assert run(np.arange(5000.0)).y == run(np.arange(5000.0)).y == 1
+    with pytest.raises(ValueError, match="its function differs"):
+        run(np.zeros(5000))
+
+
 def test_a_changed_global_is_never_served_from_old_code(tmp_path):
     table, shift, key = np.zeros(5000), [0.0], [jax.random.key(0)]
 

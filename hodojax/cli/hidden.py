@@ -49,15 +49,20 @@ def run(
     arrays |= {"upper": bounds.upper[:, 0], "between_lower": between.lower}
     arrays |= {"between_upper": between.upper}
 
+    # Where the bounds are wide, episodes are long, and a precise mean has nothing to match.
+    wide = max(bounds.gap.max(), between.gap.max()) > WIDE
+    effort = {"num_episodes": 256} if wide else {}
     keys = jax.random.split(jax.random.key(seed), 3)
     for name, memory in (("memoryless", False), ("learned", True)):
         agent = pattern_q_learning(process, keys[0], goals, num_steps=steps, memory=memory)
         with stages() as announce, warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
             announce(f"Rolling out the agent with{'' if memory else 'out'} memory")
-            found = {name: agent.evaluate(keys[1])}
+            found = {name: agent.evaluate(keys[1], **effort)}
             if memory:
-                found["between_learned"] = agent.evaluate_goal_to_goal(keys[2], num_goals=among)
+                found["between_learned"] = agent.evaluate_goal_to_goal(
+                    keys[2], num_goals=among, **effort
+                )
         for key, rollouts in found.items():
             arrays |= {key: rollouts.mean, f"{key}_error": rollouts.standard_error}
             arrays[f"{key}_finished"] = rollouts.finished

@@ -14,7 +14,7 @@ from jax.extend import core
 from jax.sharding import Mesh
 
 from hodojax.composition.blocks import Region, block_shape, extent
-from hodojax.composition.programs import identity, working_bytes
+from hodojax.composition.programs import constants, identity, working_bytes
 from hodojax.core.devices import SPLIT, put, spread
 from hodojax.core.memory import device_bytes, on_cpu, require_memory
 
@@ -50,7 +50,8 @@ class Batched:
     def fingerprint(self) -> str | None:
         """A digest of the program and its constants; None if it calls back into Python."""
         text = self._traced.lower().as_text()
-        return None if "_callback" in text else hashlib.sha256(text.encode()).hexdigest()
+        whole = b"".join([text.encode(), *constants(self._traced.jaxpr)])
+        return None if "_callback" in text else hashlib.sha256(whole).hexdigest()
 
     def start(self, region: Region, block: tuple[int, ...]) -> Callable[[], Arrays]:
         """Set the devices to work on a region. The function returned waits for the results."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
@@ -40,6 +40,18 @@ def identity(program: core.ClosedJaxpr) -> Hashable:
 
     steps = tuple((e.primitive, *e.params.items(), names(e.invars)) for e in jaxpr.eqns)
     return steps, names(jaxpr.outvars), *map(_digest, program.consts)
+
+
+def constants(program: Any) -> Iterator[bytes]:
+    """A digest of each constant, also in nested programs. Newer JAX lowers them as arguments."""
+    yield from map(_digest, getattr(program, "consts", ()))
+    atoms = [*getattr(program, "jaxpr", program).outvars]
+    for eqn in program.eqns:
+        atoms += eqn.invars
+        for inner in jax.tree.leaves(eqn.params):
+            if isinstance(inner, core.Jaxpr | core.ClosedJaxpr):
+                yield from constants(inner)
+    yield from (_digest(atom.val) for atom in atoms if isinstance(atom, core.Literal))
 
 
 def _digest(value: Any) -> bytes:
