@@ -75,7 +75,8 @@ def run(
     subtract &= bool(np.isfinite(learned.diagonal()).all())
     exact, learned = (remove_baseline(cost, subtract=subtract) for cost in (exact, learned))
     with stages() as announce:
-        shapes = [measure_shape(exact, rtol=max(gap, 1e-6), announce=announce)]
+        # With a wide gap as its tolerance, the test would call any costs Euclidean.
+        shapes = [measure_shape(exact, rtol=min(max(gap, 1e-6), 0.01), announce=announce)]
         shapes.append(measure_shape(learned))
         states, points = embed_alike(exact, learned)
         arrays |= {"points": points[0], "learned_points": points[1], "embedded_goals": states}
@@ -151,7 +152,8 @@ def _cost_lines(arrays: dict[str, np.ndarray], facts: dict[str, Any]) -> Iterato
         bounds = "".join(f"{arrays[bound][row]:12.3f}" for bound in ("lower", "upper"))
         yield name, bounds + steps("learned", row) + steps("memoryless", row)
     text = f"They are proven, and lie at most {percent(facts['largest_gap'])} apart."
-    yield "Bounds", text + " That is wide: raise --budget." * (facts["largest_gap"] > WIDE)
+    advice = " That is wide, so the true geometry may differ from what follows: raise --budget."
+    yield "Bounds", text + advice * (facts["largest_gap"] > WIDE)
     finite = np.isfinite(arrays["upper"])
     worst = {
         agent: (arrays[agent] / arrays["upper"] - 1)[finite].max(initial=-1)
