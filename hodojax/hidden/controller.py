@@ -32,7 +32,8 @@ def controller_costs(
     chances = live[:, None] * ((1 - stray) * np.eye(actions)[policy.ravel()] + stray / actions)
     pull = _backup(linear.maps, leads, chances)
 
-    total, left = 0.0, live[:, None] * linear.trace
+    left = live[:, None] * linear.trace
+    total = np.zeros(left.shape)
     for step in range(1, _MOST_STEPS + 1):
         total, before, left = total + left, left, pull(left)
         if step % _CHECK_EVERY:
