@@ -50,8 +50,8 @@ def run(
     arrays |= {"between_upper": between.upper}
 
     # Where the bounds are wide, episodes are long, and a precise mean has nothing to match.
-    wide = max(bounds.gap.max(), between.gap.max()) > WIDE
-    effort = {"num_episodes": 256} if wide else {}
+    largest_gap = float(max(bounds.gap.max(), between.gap.max()))
+    effort = {"num_episodes": 256} if largest_gap > WIDE else {}
     keys = jax.random.split(jax.random.key(seed), 3)
     for name, memory in (("memoryless", False), ("learned", True)):
         agent = pattern_q_learning(process, keys[0], goals, num_steps=steps, memory=memory)
@@ -92,7 +92,7 @@ def run(
             name: {key: arrays[key][row] for key in (*columns, "memoryless_finished")}
             for row, name in enumerate(names)
         },
-        "largest_gap": max(float(bounds.gap.max()), gap),
+        "largest_gap": largest_gap,
         "subtracted": subtract,
         "exact_geometry": shape_facts(shapes[0]),
         "learned_geometry": shape_facts(shapes[1]),
