@@ -5,6 +5,7 @@ from .bisimulation.classes import bisimulation_classes
 from .bisimulation.metric import Metric, bisimulation_metric
 from .bisimulation.quotients import lift, quotient
 from .bisimulation.sampled import SampledMetric, sampled_bisimulation_metric
+from .experience.transitions import Transitions
 from .geometry.distances import (
     Asymmetry,
     TriangleViolations,
@@ -29,7 +30,6 @@ from .jobs.analysis import analyze
 from .jobs.scoring import Score, score
 from .model.mdp import MDP
 from .model.process import HiddenProcess
-from .model.transitions import Transitions
 from .neural.distance import TrainedDistance, train_distance
 from .neural.fitting import train_psi
 from .neural.learner import PsiLearner

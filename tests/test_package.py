@@ -16,6 +16,7 @@ from hodojax._runtime import memory
 LAYERS = [
     {"_numerics", "_runtime"},
     {"model", "envs"},
+    {"experience"},
     {"planning", "geometry", "tabular", "bisimulation", "neural", "hidden"},
     {"sweeps", "scoring"},
     {"io", "pictures", "atari"},
@@ -106,12 +107,14 @@ def test_importing_is_light_and_sets_no_flag():
 def test_imports_point_downward():
     root = Path(hj.__file__).parent
     depth = {package: level for level, layer in enumerate(LAYERS) for package in layer}
-    for path in root.glob("*/**/*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("hodojax."):
-                assert depth[node.module.split(".")[1]] <= depth[path.relative_to(root).parts[0]], (
-                    path
-                )
+    upward = {
+        (path.relative_to(root).as_posix(), node.module.split(".")[1])
+        for path in root.glob("*/**/*.py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("hodojax.")
+        if depth[node.module.split(".")[1]] > depth[path.relative_to(root).parts[0]]
+    }
+    assert upward == {("model/mdp.py", "experience")}  # For `MDP.from_transitions`.
 
 
 def test_every_result_prints_briefly():

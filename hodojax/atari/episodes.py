@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from hodojax._runtime import checks
 from hodojax._runtime.arrays import AnyArray, Numbers, fixed_sample
 from hodojax.atari.games import Game
-from hodojax.model.transitions import Transitions
+from hodojax.experience.transitions import Transitions
 from hodojax.neural.trained import TrainedPsi
 from hodojax.scoring.measures import spearman
 

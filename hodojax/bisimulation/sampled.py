@@ -15,8 +15,8 @@ from hodojax._runtime.failure import failed, nan_unless
 from hodojax._runtime.memory import require_memory
 from hodojax._runtime.results import result
 from hodojax.bisimulation.scaling import scale
-from hodojax.model.simulation import below, uniforms
-from hodojax.model.transitions import Transitions, state_count
+from hodojax.experience.simulation import below, uniforms
+from hodojax.experience.transitions import Transitions, state_count
 
 
 @result

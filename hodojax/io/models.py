@@ -9,6 +9,7 @@ import numpy as np
 from hodojax._runtime.archive import read_archive, write_archive
 from hodojax._runtime.checks import check_choice, check_shape
 from hodojax._runtime.storage import PathLike
+from hodojax.experience.episodes import is_recording
 from hodojax.io.cassandra import read_mdp, read_process
 from hodojax.io.maps import read_grid, read_moving_ai, read_scenario_map
 from hodojax.io.prism import read_explicit
@@ -19,7 +20,6 @@ from hodojax.model.mdp import MDP, TABLE
 from hodojax.model.packing import Width
 from hodojax.model.process import HiddenProcess
 from hodojax.model.ragged import RaggedMDP
-from hodojax.model.recordings import is_recording
 
 _PLAIN_NOTES = "positions", "initial", "state_names"
 _PLAIN_NAMES = (

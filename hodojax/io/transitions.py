@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from hodojax._runtime.storage import PathLike
+from hodojax.experience.transitions import Transitions, as_transitions
 from hodojax.io.reading import as_path, naming
 from hodojax.io.tables import Row, find_separator, is_number, parse_numbers, read_rows
-from hodojax.model.transitions import Transitions, as_transitions
 
 _SPELLINGS = {
     "state": ("state", "s", "obs", "observation"),

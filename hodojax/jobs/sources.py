@@ -20,14 +20,14 @@ from hodojax._runtime import tuning
 from hodojax._runtime.arrays import Numbers, as_host_array
 from hodojax._runtime.checks import check_count, check_instance
 from hodojax._runtime.storage import PATH, PathLike, digest
+from hodojax.experience.cells import counted_cells
+from hodojax.experience.episodes import is_recording
+from hodojax.experience.transitions import as_transitions
 from hodojax.io import ogbench
 from hodojax.io.distances import DISTANCE_SUFFIXES
 from hodojax.io.reading import call_with_options, naming
 from hodojax.jobs.report import Line
-from hodojax.model.cells import counted_cells
 from hodojax.model.process import as_process
-from hodojax.model.recordings import is_recording
-from hodojax.model.transitions import as_transitions
 
 T = TypeVar("T")
 

@@ -158,7 +158,7 @@ class MDP:
                 numbers, and otherwise about ten steps.
             pessimism: how much doubt adds to the costs. With 0 the counts are taken as they are.
         """
-        from hodojax.model.cells import from_transitions  # It builds on this class.
+        from hodojax.experience.cells import from_transitions  # It builds on this class.
 
         return from_transitions(transitions, cell_size, pessimism)
 

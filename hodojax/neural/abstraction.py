@@ -14,8 +14,8 @@ from hodojax._runtime import tuning
 from hodojax._runtime.arrays import AnyArray, fixed_sample, is_traced
 from hodojax._runtime.memory import require_memory
 from hodojax.bisimulation.metric import bisimulation_metric
+from hodojax.experience.transitions import Transitions
 from hodojax.model.mdp import MDP
-from hodojax.model.transitions import Transitions
 from hodojax.neural.buffers import distinct_observations
 from hodojax.neural.clustering import k_means
 from hodojax.neural.counts import Counts, Labels, Rows, pool, rows_of

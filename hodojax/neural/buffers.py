@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from hodojax._runtime.arrays import AnyArray, first_index, fixed_sample, is_traced
 from hodojax._runtime.memory import block_size
 from hodojax._runtime.storage import digest
-from hodojax.model.transitions import Transitions, check_numbered_actions
+from hodojax.experience.transitions import Transitions, check_numbered_actions
 from hodojax.neural.recipes import Recipe
 
 _HELD_OUT, _MANY = 256, 4096

@@ -25,9 +25,9 @@ from hodojax._runtime.failure import ConvergenceError
 from hodojax._runtime.memory import block_size, require_memory
 from hodojax._runtime.results import result
 from hodojax._runtime.training import train
-from hodojax.model.counting import Steps, count_model, far_moves
+from hodojax.experience.counting import Steps, count_model, far_moves
+from hodojax.experience.transitions import Transitions, as_transitions
 from hodojax.model.mdp import MDP
-from hodojax.model.transitions import Transitions, as_transitions
 from hodojax.neural.abstraction import choose_prototypes, nearest_prototypes
 from hodojax.neural.clustering import k_means
 from hodojax.neural.counts import Counts, pool

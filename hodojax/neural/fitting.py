@@ -17,7 +17,7 @@ from hodojax._runtime.checkpoints import About, Checkpoints, fill, named_arrays
 from hodojax._runtime.devices import WHOLE, Devices, mesh_of, put
 from hodojax._runtime.storage import PathLike
 from hodojax._runtime.training import train
-from hodojax.model.transitions import Transitions
+from hodojax.experience.transitions import Transitions
 from hodojax.neural.buffers import draw, fingerprint
 from hodojax.neural.learner import (
     Coupling,

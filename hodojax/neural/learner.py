@@ -14,7 +14,7 @@ from hodojax._runtime.arrays import AnyArray, fixed_sample, is_traced
 from hodojax._runtime.checkpoints import About
 from hodojax._runtime.failure import ConvergenceError, failed
 from hodojax._runtime.memory import require_memory
-from hodojax.model.transitions import Transitions, check_numbered_actions
+from hodojax.experience.transitions import Transitions, check_numbered_actions
 from hodojax.neural.abstraction import set_distances
 from hodojax.neural.buffers import Recording, sample_of
 from hodojax.neural.loss import psi_loss

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, Scalar, ScalarLike
 from hodojax._runtime.arrays import is_traced
 from hodojax._runtime.checks import check_flag, check_instance, check_scalar
 from hodojax._runtime.failure import nan_unless
-from hodojax.model.transitions import Transitions, check_numbered_actions
+from hodojax.experience.transitions import Transitions, check_numbered_actions
 from hodojax.neural.prototypes import PrototypePsi
 from hodojax.neural.psi import Codes, PaperPsi, Psi
 

@@ -18,7 +18,7 @@ from jaxtyping import Array, Float, Scalar, ScalarLike
 from hodojax._numerics.spectra import matmul
 from hodojax._runtime.arrays import AnyArray
 from hodojax._runtime.failure import nan_unless
-from hodojax.model.transitions import Transitions
+from hodojax.experience.transitions import Transitions
 from hodojax.neural.psi import Codes, Observations, Psi, Setting, Standardiser, dense, through
 
 Places = Float[Array, "_ place"]

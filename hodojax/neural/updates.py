@@ -13,7 +13,7 @@ from jaxtyping import PRNGKeyArray, Scalar
 
 from hodojax._runtime.results import result
 from hodojax._runtime.training import apply_gradient, warm_up_and_decay
-from hodojax.model.transitions import Transitions
+from hodojax.experience.transitions import Transitions
 from hodojax.neural.loss import psi_loss
 from hodojax.neural.prototypes import PrototypePsi, prediction_loss
 from hodojax.neural.psi import LEVEL, Psi

@@ -14,7 +14,7 @@ from hodojax._numerics.rows import gather_unfused, take
 from hodojax._runtime import tuning
 from hodojax._runtime.arrays import AnyArray
 from hodojax._runtime.results import result
-from hodojax.model.simulation import Simulator, below, locate, pick, uniforms
+from hodojax.experience.simulation import Simulator, below, locate, pick, uniforms
 from hodojax.tabular import updates
 from hodojax.tabular.pacing import Pace
 from hodojax.tabular.updates import Rule, Samples, Table, tally

@@ -22,11 +22,11 @@ from hodojax._runtime.checks import (
 from hodojax._runtime.failure import nan_unless
 from hodojax._runtime.memory import require_memory
 from hodojax._runtime.results import result
+from hodojax.experience.simulation import Simulator
+from hodojax.experience.transitions import Transitions
 from hodojax.model.checks import check_distribution, is_distribution, refuse_free_steps
 from hodojax.model.goals import checked_goals
 from hodojax.model.mdp import MDP, dynamics, is_valid
-from hodojax.model.simulation import Simulator
-from hodojax.model.transitions import Transitions
 from hodojax.tabular.learner import Engine, LearnerState
 from hodojax.tabular.results import Curve, LearnedCosts, LearnedValues, read
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hodojax as hj
-from hodojax.model.simulation import Simulator, uniforms
+from hodojax.experience.simulation import Simulator, uniforms
 from hodojax.tabular import updates
 from tests.references import dense, hitting_lp, square_costs, values_lp
 

@@ -8,9 +8,9 @@ from jaxtyping import Bool, Float, Int
 
 from hodojax._runtime.arrays import first_index, fixed_sample, is_traced
 from hodojax._runtime.checks import check_scalar
-from hodojax.model.counting import Steps, count_model, far_moves
+from hodojax.experience.counting import Steps, count_model, far_moves
+from hodojax.experience.transitions import Transitions, as_transitions, state_count
 from hodojax.model.mdp import MDP
-from hodojax.model.transitions import Transitions, as_transitions, state_count
 
 Points = Float[np.ndarray, "n 2"]
 

@@ -12,10 +12,10 @@ from jaxtyping import PRNGKeyArray
 
 from hodojax._runtime.arrays import AnyArray, Numbers, as_array, as_host_array, is_traced
 from hodojax._runtime.checks import check_count, check_indices, check_shape, refuse
-from hodojax.model.counting import Steps, count_model
+from hodojax.experience.counting import Steps, count_model
+from hodojax.experience.episodes import columns_of
+from hodojax.experience.simulation import sample_steps
 from hodojax.model.mdp import MDP
-from hodojax.model.recordings import columns_of
-from hodojax.model.simulation import sample_steps
 
 _AXES = ("transition",)
 
