@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from functools import reduce
 from typing import Literal, NamedTuple, NoReturn, TypeVar
 
@@ -16,6 +17,7 @@ from hodojax._runtime.arrays import (
     AnyArray,
     Numbers,
     as_array,
+    as_host_array,
     epsilon,
     first_index,
     float_dtype,
@@ -31,8 +33,11 @@ from hodojax._runtime.results import result
 _ASYMMETRY = 1e-4
 """Opposite entries may differ by this share of their mean, as costs solved to 1e-4 can."""
 
-_DIAGONAL = 5e-4
+DIAGONAL = 1e-3
 """The diagonal may miss 0 by this share of the largest entry, as a float32 arccos or sqrt can."""
+
+_COSINE = 1e-6
+"""What float32 leaves of 1 − cos, whatever type has held it since."""
 
 _ONE_TRIANGLE = (
     "distances is 0 on one whole side of its diagonal, like a triangle padded with zeros; "
@@ -114,6 +119,19 @@ def largest_component(cost: Numbers) -> Int[np.ndarray, " states"]:
     return states
 
 
+def checked_distances(
+    distances: Numbers, names: Sequence[str] | None = None
+) -> Float[np.ndarray, "points points"]:
+    """Concrete distances as a square of floats, which may be asymmetric and hold `inf`.
+
+    What rounding left below 0 becomes 0. A refusal calls the points by their `names`.
+    """
+    given, rounding = _square(as_host_array(distances, "distances"))
+    matrix = given if given.dtype == np.float32 else np.asarray(given, float)
+    _refuse_entries(matrix, rounding, names)
+    return matrix.clip(0)
+
+
 def normalised(distances: Numbers, symmetrize: bool, warn: bool = False) -> Normalised:
     """Checked distances, ready for `schoenberg` and `embed`.
 
@@ -122,7 +140,7 @@ def normalised(distances: Numbers, symmetrize: bool, warn: bool = False) -> Norm
     """
     if not is_traced(symmetrize) or np.ndim(symmetrize):
         symmetrize = check_flag(symmetrize, "symmetrize")
-    matrix, rounding = _square(distances)
+    matrix, rounding = _on_device(distances)
     result, two_sided = _normalise(matrix, rounding, symmetrize)
     if failed(result.valid):
         _explain(matrix, rounding)
@@ -137,7 +155,7 @@ def normalised(distances: Numbers, symmetrize: bool, warn: bool = False) -> Norm
 
 def directed_costs(distances: Numbers) -> tuple[Normalised, Matrix]:
     """The checked round-trip means, and the costs. One may be below 0 if its mean is not."""
-    matrix = _square(distances)[0]
+    matrix = _on_device(distances)[0]
     return normalised(_without_credit(matrix), True), matrix
 
 
@@ -168,9 +186,8 @@ def in_units(values: T, scale: AnyArray, power: Literal[2, -2]) -> tuple[T, AnyA
     return jax.tree.unflatten(tree, [to_device(x, info.dtype) if held else x for x in found]), True
 
 
-def _square(distances: Numbers) -> tuple[Matrix, float]:
-    """The matrix, and the share of its largest entry by which rounding may leave one below 0."""
-    given = as_array(distances, "distances")
+def _square(given: AnyArray, copies: int = 2) -> tuple[AnyArray, float]:
+    """The matrix, and the share of its largest entry that its type's rounding may leave."""
     size = len(given) if given.ndim == 2 else (1 + math.isqrt(1 + 8 * given.size)) // 2
     if given.ndim == 1 and given.size != math.comb(size, 2):
         raise ValueError(
@@ -183,41 +200,63 @@ def _square(distances: Numbers) -> tuple[Matrix, float]:
             f"distances must be a square matrix; got shape {given.shape}. For costs to chosen "
             "goals, pass cost[:, goals]."
         )
-    dtype, what = float_dtype(given), f"The geometry of {size:,} points"
-    require_memory(5 * size**2 * dtype.itemsize, what, "Pass a sample of the points.")
-    if given.ndim == 1:  # SciPy's squareform, which cannot be traced.
-        index = np.zeros((size, size), np.int32)
-        index[~np.tri(size, dtype=bool)] = np.arange(1, given.size + 1)
-        given = namespace(given).pad(given, (1, 0))[index + index.T]
-    rounding = epsilon(given.dtype) ** 0.75 if jnp.issubdtype(given.dtype, jnp.floating) else 0.0
-    return to_device(given, dtype), rounding
+    needed = copies * size**2 * float_dtype(given).itemsize
+    require_memory(needed, f"The geometry of {size:,} points", "Pass a sample of the points.")
+    if given.ndim == 1:
+        from scipy.spatial.distance import squareform  # It is slow to load.
+
+        # Only the indices go through SciPy, so the distances may be traced.
+        index = squareform(np.arange(1, given.size + 1, dtype=np.uint32))
+        given = namespace(given).pad(given, (1, 0))[index]
+    return given, epsilon(given.dtype) ** 0.75 if jnp.issubdtype(given.dtype, jnp.floating) else 0.0
+
+
+def _on_device(distances: Numbers) -> tuple[Matrix, float]:
+    given, rounding = _square(as_array(distances, "distances"), copies=5)
+    return to_device(given, float_dtype(given)), rounding
 
 
 def _costs(distances: Numbers) -> tuple[Matrix, Bool[Array, ""]]:
     """A matrix that may be asymmetric and hold `inf`, and whether it is valid."""
-    matrix, rounding = _square(distances)
+    matrix, rounding = _on_device(distances)
     valid = _is_nonnegative(matrix, rounding)
     if failed(valid):
-        _explain(matrix, rounding)
+        _refuse_entries(np.asarray(matrix), rounding)
     return matrix, valid
 
 
-def _negative(
-    matrix: Matrix, rounding: ScalarLike, largest: Scalar
-) -> Bool[Array, "points points"]:
-    """Which entries are NaN, or further below 0 than rounding explains."""
-    allowed = jnp.where(jnp.eye(len(matrix), dtype=bool), _DIAGONAL, rounding)
-    return ~(matrix >= -allowed * largest)
+def _faults(matrix: AnyArray, rounding: ScalarLike) -> tuple[AnyArray, AnyArray]:
+    """Which entries are NaN or below 0, and which of the diagonal's above, beyond rounding."""
+    xp = namespace(matrix)
+    largest = matrix.max(where=matrix < np.inf, initial=0)
+    slack = xp.maximum(rounding * largest, _COSINE * xp.minimum(largest, 1))
+    forgiven = xp.eye(len(matrix), dtype=bool) & (matrix >= -DIAGONAL * largest)
+    return ~((matrix >= -slack) | forgiven), matrix.diagonal() > DIAGONAL * largest
 
 
-def _largest_mean(matrix: Matrix) -> Scalar:
-    finite = jnp.where(matrix < jnp.inf, matrix, 0)
-    return (finite / 2 + finite.T / 2).max()
+def _refuse_entries(
+    matrix: np.ndarray, rounding: float, names: Sequence[str] | None = None
+) -> None:
+    negative, raised = _faults(matrix, rounding)
+    if negative.any():
+        entry = _entry(matrix, first_index(negative), names)
+        raise ValueError(f"{entry}; distances must be 0 or more.")
+    if raised.any():
+        entry = _entry(matrix, first_index(raised) * 2, names)
+        raise ValueError(f"{entry}; the diagonal must be 0.")
+
+
+def _entry(matrix: np.ndarray, index: tuple[int, ...], names: Sequence[str] | None = None) -> str:
+    i, j = index
+    if names is None:
+        return f"distances[{i}, {j}] is {matrix[i, j]:.7g}"
+    value = "missing" if np.isnan(matrix[i, j]) else f"{matrix[i, j]:.7g}"
+    return f"The distance from {names[i]!r} to {'itself' if i == j else repr(names[j])} is {value}"
 
 
 @jax.jit
 def _is_nonnegative(matrix: Matrix, rounding: ScalarLike) -> Bool[Array, ""]:
-    return ~_negative(matrix, rounding, _largest_mean(matrix)).any()
+    return ~_faults(matrix, rounding)[0].any()
 
 
 def _clipped(matrix: Matrix) -> Matrix:
@@ -242,9 +281,8 @@ def _normalise(
     mean = matrix / 2 + matrix.T / 2
     largest = mean.max()
     fits = (2 * abs(matrix - mean) <= _ASYMMETRY * mean + 1e-6 * largest) | (symmetrize != 0)
-    fits = jnp.where(diagonal, matrix <= _DIAGONAL * largest, fits)
-    fits &= ~_negative(matrix, rounding, largest)
-    valid = fits.all() & (largest < jnp.inf)
+    negative, raised = _faults(matrix, rounding)
+    valid = (fits & ~negative & ~raised).all() & (largest < jnp.inf)
     scale = jnp.where(valid & (largest > 0), largest, 1)
     unit = jnp.where(diagonal | ~valid, 0, _clipped(mean) / scale)
     return Normalised(unit, scale, valid), ~_is_one_triangle(matrix)
@@ -253,28 +291,20 @@ def _normalise(
 def _explain(given: Matrix, rounding: float) -> NoReturn:
     """Raise for the first fault of a matrix that is known to have one."""
     matrix = np.asarray(given)
-
-    def entry(i: int, j: int) -> str:
-        return f"distances[{i}, {j}] is {matrix[i, j]:.7g}"
-
-    if (negative := _negative(given, rounding, _largest_mean(given))).any():
-        raise ValueError(f"{entry(*first_index(negative))}; distances must be 0 or more.")
+    _refuse_entries(matrix, rounding)
     if np.isinf(matrix).any():
+        entry = _entry(matrix, first_index(np.isinf(matrix)))
         raise ValueError(
-            f"{entry(*first_index(np.isinf(matrix)))}, and no space holds an infinite distance. "
-            "Keep only states that all reach each other (hj.largest_component), or use gamma < 1."
+            f"{entry}, and no space holds an infinite distance. Keep only states that all reach "
+            "each other (hj.largest_component), or use gamma < 1."
         )
-    mean = matrix / 2 + matrix.T / 2
-    worst = int(np.argmax(np.diagonal(matrix)))
-    if matrix[worst, worst] > _DIAGONAL * mean.max():
-        raise ValueError(f"{entry(worst, worst)}; the diagonal must be 0.")
     if _is_one_triangle(given):
         raise ValueError(f"{_ONE_TRIANGLE} If one direction is truly free, pass symmetrize=True.")
-    excess = 2 * abs(matrix - mean) - _ASYMMETRY * mean
-    i, j = first_index(excess == excess.max())
+    excess = abs(matrix - matrix.T) - _ASYMMETRY * (matrix / 2 + matrix.T / 2)
+    worst = first_index(excess == excess.max())
     raise ValueError(
-        f"The matrix is asymmetric: at worst, {entry(i, j)} but {entry(j, i)}. "
-        "Pass symmetrize=True to use the mean of the two directions."
+        f"The matrix is asymmetric: at worst, {_entry(matrix, worst)} but "
+        f"{_entry(matrix, worst[::-1])}. Pass symmetrize=True to use the mean of the two."
     )
 
 

@@ -25,7 +25,7 @@ from hodojax._runtime.arrays import (
 from hodojax._runtime.checks import check_choice, check_count, check_flag, check_indices, refuse
 from hodojax._runtime.failure import nan_unless
 from hodojax._runtime.memory import block_size, require_memory
-from hodojax.geometry.distances import directed_costs
+from hodojax.geometry.distances import DIAGONAL, directed_costs
 from hodojax.geometry.embedding import Embedding, Geometry, reported, unit_embedding, with_units
 from hodojax.geometry.implicit import without_derivative
 from hodojax.geometry.scaling import from_tangent, versine
@@ -92,10 +92,10 @@ def _checked(cost: Numbers, goals: Numbers, dim: int) -> tuple[Costs, Int[Array,
         )
         refuse(~np.isfinite(given), given, message, ("row", "state"))
         message = "The cost at {place} is {value}; costs must be 0 or more."
-        refuse(given < -5e-4 * given.max(), given, message, ("row", "state"))
+        refuse(given < -DIAGONAL * given.max(), given, message, ("row", "state"))
         own = given[np.arange(len(states)), states]
         message = "The cost at {place} from its own goal is {value}, not 0; check the goals' order."
-        refuse(abs(own) > 5e-4 * given.max(), own, message, ("row",))
+        refuse(abs(own) > DIAGONAL * given.max(), own, message, ("row",))
     return given, states
 
 

@@ -9,8 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from hodojax._runtime.arrays import epsilon, fixed_sample, float_dtype, to_device
-from hodojax._runtime.checks import refuse
+from hodojax._runtime.arrays import fixed_sample, float_dtype, to_device
 from hodojax.geometry.distances import (
     Asymmetry,
     Normalised,
@@ -80,21 +79,6 @@ class Shape:
         """Whether there is an asymmetry for heights to explain."""
         found = self.embedding
         return found.height is not None and bool(found.height_share != 1 or found.height.any())
-
-
-def checked_distances(matrix: np.ndarray) -> Square:
-    """A caller's distances as floats. All are checked, though only a sample may be measured."""
-    from scipy.spatial.distance import is_valid_y, squareform  # It is slow to load.
-
-    if matrix.ndim == 1 and matrix.size and is_valid_y(matrix):
-        matrix = squareform(matrix)
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
-        raise ValueError(f"A source of distances must be a square matrix; got {matrix.shape}.")
-    matrix = matrix if matrix.dtype == np.float32 else np.asarray(matrix, float)
-    rounding = epsilon(matrix.dtype) ** 0.75 * matrix.max(where=np.isfinite(matrix), initial=0)
-    message = "The source's distance at {place} is {value}; it must be 0 or more, or inf."
-    refuse(~(matrix >= -rounding), matrix, message, ("row", "column"))
-    return matrix.clip(0)
 
 
 def measure_shape(
@@ -220,5 +204,6 @@ def _principal_axes(near: Float[np.ndarray, "landmarks points"], landmarks: np.n
 
 def turned_to(points: Points, target: Points) -> Points:
     """Centred points, rotated or reflected to lie nearest to `target`."""
-    left, _, right = np.linalg.svd(points.T @ target)
-    return points @ left @ right
+    from scipy.linalg import orthogonal_procrustes  # It is slow to load.
+
+    return points @ orthogonal_procrustes(points, target, check_finite=False)[0]

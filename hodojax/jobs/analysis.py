@@ -14,7 +14,8 @@ from hodojax._runtime.checks import check_count, check_indices
 from hodojax._runtime.memory import device_bytes, require_memory
 from hodojax._runtime.progress import Announce, stages
 from hodojax._runtime.storage import PathLike
-from hodojax.geometry.shape import MOST_POINTS, Distances, Shape, checked_distances, measure_shape
+from hodojax.geometry.distances import checked_distances
+from hodojax.geometry.shape import MOST_POINTS, Distances, Shape, measure_shape
 from hodojax.jobs.kinds import EXPECTED, GIVEN_ARRIVAL, Kind, chances, if_proven, stored
 from hodojax.jobs.queries import label_lines, listed_labels, reach_label, solve_scenarios
 from hodojax.jobs.report import Facts, Line, Output, Report, counted, device_name

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist, squareform
 
 import hodojax as hj
+from hodojax.geometry.distances import checked_distances
 from tests.references import square_costs
 
 MEASURES = [hj.embed, hj.schoenberg, hj.asymmetry, hj.triangle_violations]
@@ -55,12 +56,12 @@ def test_rounding_below_zero_counts_as_zero(dtype):
             chex.assert_trees_all_close(method(distances), method(distances.clip(0)), atol=1e-6)
 
 
-@pytest.mark.parametrize("method", [*MEASURES, hj.largest_component])
+@pytest.mark.parametrize("method", [*MEASURES, hj.largest_component, checked_distances])
 @pytest.mark.parametrize(
     ("dtype", "index", "value"),
     [
         (np.float32, (0, 2), -1e-4),
-        (float, (0, 2), -1e-9),
+        (float, (0, 2), -1e-5),
         (float, (2, 2), -0.01),
         (int, (0, 2), -1),
     ],
@@ -71,6 +72,22 @@ def test_truly_negative_distances_are_refused_at_any_scale(method, dtype, index,
     for scale in (1,) if dtype is int else (1e-12, 1, 1e12):
         with pytest.raises(ValueError, match="0 or more"):
             method(costs * scale)
+
+
+def test_the_check_for_files_forgives_float32_and_names_the_points():
+    costs = square_costs(0.9)
+    costs[0, 1], costs[0, 2] = -3e-7, np.inf
+    assert_array_equal(checked_distances(costs), costs.clip(0))
+    assert hj.asymmetry(costs).largest == 2
+    for index, value, message in [
+        ((1, 2), -1, "from 'b' to 'c' is -1;"),  # A mark for a gap, however large the rest are.
+        ((1, 2), np.nan, "from 'b' to 'c' is missing"),
+        ((3, 3), 1e5, "from 'd' to itself is 100000"),
+    ]:
+        costs = 1e7 * square_costs(0.9)
+        costs[index] = value
+        with pytest.raises(ValueError, match=message):
+            checked_distances(costs, "abcd")
 
 
 def test_an_infinite_cost_excuses_no_negative_one():
