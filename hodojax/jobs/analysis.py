@@ -16,6 +16,7 @@ from hodojax._runtime.progress import Announce, stages
 from hodojax._runtime.storage import PathLike
 from hodojax.geometry.distances import checked_distances
 from hodojax.geometry.shape import MOST_POINTS, Distances, Shape, measure_shape
+from hodojax.io.reading import naming
 from hodojax.jobs.kinds import EXPECTED, GIVEN_ARRIVAL, Kind, chances, if_proven, stored
 from hodojax.jobs.queries import label_lines, listed_labels, reach_label, solve_scenarios
 from hodojax.jobs.report import Facts, Line, Output, Report, counted, device_name
@@ -132,7 +133,8 @@ def _given(source: Source, most: np.ndarray | None) -> Distances:
     if source.is_table:
         matrix, names = source.read(hj.load_distances)
     else:
-        matrix, names = checked_distances(source.given), None
+        with naming("The source"):
+            matrix, names = checked_distances(source.given), None
     goals = _chosen(most, len(matrix), len(matrix))
     return Distances("Distance", matrix[goals], goals, names=names)
 
