@@ -9,6 +9,7 @@ import pytest
 
 import hodojax as hj
 from hodojax import atari, jobs, pictures
+from tests.processes import LIMIT
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -68,7 +69,7 @@ def test_a_notebook_runs_and_draws(name, tmp_path):
     import nbformat
 
     notebook = nbformat.read(ROOT / f"examples/{name}.ipynb", 4)
-    nbclient.execute(notebook, cwd=str(tmp_path))
+    nbclient.execute(notebook, cwd=str(tmp_path), timeout=LIMIT)
     shown = [
         output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
     ]

@@ -2,8 +2,6 @@
 
 import ast
 import inspect
-import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -12,6 +10,7 @@ import pytest
 
 import hodojax as hj
 from hodojax._runtime import memory
+from tests.processes import python
 
 LAYERS = [
     {"_numerics", "_runtime"},
@@ -101,7 +100,7 @@ def test_importing_is_light_and_sets_no_flag():
         "assert before.items() <= jax.config.values.items(); "
         "assert not {'flax', 'pandas', 'matplotlib', 'plotly', 'xarray'} & set(sys.modules)"
     )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    python("-c", code)
 
 
 def test_imports_point_downward():

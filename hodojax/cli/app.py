@@ -93,7 +93,7 @@ def analyze(
 ) -> None:
     """Find the cost from every state to every goal, and the space that those costs describe."""
     console.prefer_float64()
-    console.deliver(jobs.analyze, locals(), preload=goal is None)
+    console.deliver(jobs.analyze, locals())
 
 
 @app.command()

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import importlib
 import json
 import os
 import signal
@@ -11,7 +10,6 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -23,7 +21,6 @@ if TYPE_CHECKING:
     from hodojax.jobs import Report
 
 _CACHE_BYTES = 2**29
-_FOR_PICTURES = "matplotlib.figure", "matplotlib.backends.backend_agg"
 
 
 def run(app: Callable[[], object]) -> None:
@@ -61,13 +58,13 @@ def prefer_float64() -> None:
         jax.config.update("jax_enable_x64", True)
 
 
-def deliver(
-    job: Callable[..., "Report"], flags: Mapping[str, Any], preload: bool = False
-) -> "Report":
+def deliver(job: Callable[..., "Report"], flags: Mapping[str, Any]) -> "Report":
     """Run a job, save its report, and print the facts for a script or the words for a person.
 
-    `flags` are a command's arguments: `out`, `json`, and those of its job. For a job that does not
-    load Matplotlib itself, `preload` does that while the job waits for the compiler.
+    `flags` are a command's arguments: `out`, `json`, and those of its job.
+
+    All of it runs in this thread. A Ctrl-C can leave Python's import lock held, and another thread
+    that imports would then never end.
     """
     from hodojax.jobs.report import in_words
 
@@ -76,9 +73,7 @@ def deliver(
     if arguments.get("reward_model") == "none":
         arguments["reward_model"] = False
     _check_writable(out)
-    with ThreadPoolExecutor(1) as pool:
-        pool.map(importlib.import_module, _FOR_PICTURES if preload else ())
-        report = job(progress=True, **arguments)
+    report = job(progress=True, **arguments)
     files = {role: str(path) for role, path in report.save(out).items()}
     if as_json:
         print(json.dumps(report.facts | {"files": files}, indent=2))

@@ -3,13 +3,11 @@
 import base64
 import dataclasses
 import html
-import importlib
 import io
 import json
 import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
 
@@ -85,7 +83,8 @@ class Report:
         optional = {"figure": self._output.draw, "explorer": self._output.explored}
         with atomic_set(folder, [*names.values()]) as draft:
             names = {role: name for role, name in names.items() if optional.get(role, True)}
-            self._write_all([draft / name for name in names.values()])
+            for name in names.values():
+                self._write(draft / name)
         kept = {role: path for role, path in self._output.kept.items() if path}
         for path in kept.values():
             remove_stale(path)
@@ -114,18 +113,6 @@ class Report:
         if figure := self.figure():
             figure.savefig(image, format="png", dpi=110)
         return image.getvalue()
-
-    def _write_all(self, paths: Sequence[Path]) -> None:
-        """The page is compressed, without Python's lock, while the figure is drawn."""
-        pages = [path for path in paths if path.suffix == ".html"]
-        if pages:  # Two threads must not load Matplotlib at once.
-            importlib.import_module("hodojax.pictures.explorer")
-        with ThreadPoolExecutor(1) as pool:
-            written = pool.map(self._write, pages)
-            for path in paths:
-                if path not in pages:
-                    self._write(path)
-            list(written)
 
     def _write(self, path: Path) -> None:
         match path.suffix:

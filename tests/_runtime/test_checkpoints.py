@@ -1,12 +1,10 @@
-import subprocess
-import sys
-
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 
 from hodojax._runtime import storage
 from hodojax._runtime.checkpoints import Checkpoints
+from tests.processes import started
 
 WRITER = """
 import sys
@@ -30,7 +28,7 @@ def number_in(folder):
 
 
 def test_a_reader_beside_a_writer_in_another_process(tmp_path):
-    with subprocess.Popen([sys.executable, "-c", WRITER, tmp_path], stdout=subprocess.PIPE) as run:
+    with started("-c", WRITER, tmp_path, stderr=None) as run:
         run.stdout.readline()
         seen = [number_in(tmp_path)]
         while run.poll() is None:

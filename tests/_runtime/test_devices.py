@@ -1,8 +1,7 @@
 """Several devices, in processes of their own because JAX fixes its devices when it starts."""
 
+import contextlib
 import socket
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ import xarray
 
 import hodojax as hj
 from tests.neural.test_psi import CELLS, train
+from tests.processes import started
 
 WORK = """
 import sys, jax, numpy as np
@@ -48,12 +48,9 @@ def check(folder, processes, devices_each):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     commands = ([folder, port, number, processes, devices_each] for number in range(processes))
-    running = [subprocess.Popen([sys.executable, "-c", WORK, *map(str, c)]) for c in commands]
-    try:
-        assert [process.wait(300) for process in running] == [0] * processes
-    finally:
-        for process in running:
-            process.kill()
+    with contextlib.ExitStack() as stack:
+        running = [stack.enter_context(started("-c", WORK, *c, stderr=None)) for c in commands]
+        assert [process.wait() for process in running] == [0] * processes
     swept, solved = hj.sweep(waves, AXES), hj.hitting_costs(MAZE)
     xarray.testing.assert_equal(xarray.open_dataset(folder / "s.zarr"), swept)
     for number in range(processes):

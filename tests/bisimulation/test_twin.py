@@ -3,8 +3,6 @@
 import os
 import re
 import signal
-import subprocess
-import sys
 import time
 from functools import partial
 
@@ -17,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hodojax._runtime import native
 from tests.bisimulation.models import awkward, defined, reference, usual
+from tests.processes import python, started
 
 MICO = {"kind": "mico", "policy": np.zeros(8, int)}
 SEEDS = st.integers(0, 2**32)
@@ -140,7 +139,7 @@ for run in work, jax.shard_map(work, mesh=mesh, in_specs=spec, out_specs=spec, c
     np.testing.assert_allclose(jax.jit(run)(placed), 1 + gamma + gamma**2, 1e-6)
 """
     devices = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
-    subprocess.run([sys.executable, "-c", code], env=os.environ | devices, check=True)
+    python("-c", code, env=os.environ | devices)
 
 
 @pytest.mark.parametrize(
@@ -167,12 +166,8 @@ jax.block_until_ready(hj.bisimulation_metric(mdp, 0.1))
 print(flush=True)
 hj.bisimulation_metric(mdp, 1 - 1e-7)
 """
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", code], **pipes) as child:
-        try:
-            child.stdout.readline()
-            time.sleep(0.5)
-            child.send_signal(signal.SIGINT)
-            assert "KeyboardInterrupt" in child.communicate(timeout=120)[1]
-        finally:
-            child.kill()
+    with started("-c", code) as child:
+        child.stdout.readline()
+        time.sleep(0.5)
+        child.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in child.communicate(timeout=120)[1]

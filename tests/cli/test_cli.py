@@ -1,6 +1,5 @@
 import json
 import os
-import subprocess
 import sys
 
 import jax
@@ -17,6 +16,7 @@ import hodojax as hj
 from hodojax import atari, jobs
 from hodojax._runtime import native
 from hodojax.jobs import benchmark
+from tests.processes import python
 from tests.references import square_costs, square_curvature
 
 
@@ -256,9 +256,8 @@ def test_bench_fails_after_reporting_a_wrong_answer(hodojax, monkeypatch):
 
 @pytest.mark.parametrize(("flag", "word"), [("--help", "analyze"), ("--version", hj.__version__)])
 def test_the_command_runs_on_its_own_without_loading_jax(flag, word):
-    command = [sys.executable, "-X", "importtime", "-m", "hodojax", flag]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, word in done.stdout, "jaxlib" in done.stderr) == (0, True, False)
+    done = python("-X", "importtime", "-m", "hodojax", flag)
+    assert (word in done.stdout, "jaxlib" in done.stderr) == (True, False)
 
 
 INTERRUPTED = """
@@ -275,6 +274,29 @@ main()
 
 
 def test_ctrl_c_during_garbage_collection_still_stops(tmp_path):
-    command = [sys.executable, "-c", INTERRUPTED, "analyze", "square"]
-    assert subprocess.run(command, cwd=tmp_path, start_new_session=True).returncode == 130
+    python("-c", INTERRUPTED, "analyze", "square", cwd=tmp_path, status=130)
+    assert not list(tmp_path.glob("*/*"))
+
+
+# A Ctrl-C just after Python takes its import lock leaves that lock held, so that any other thread
+# which imports waits for ever. Other threads are kept back until then.
+IMPORTING = """
+import sys, threading
+from hodojax.cli import main
+from hodojax.jobs import analyze
+interrupted = threading.Event()
+def interrupt(frame, event, called):
+    if event == "c_return" and called.__name__ == "acquire_lock":
+        while frame := frame.f_back:
+            if frame.f_code is analyze.__code__:
+                interrupted.set()
+                raise KeyboardInterrupt
+threading.setprofile(lambda *_: interrupted.wait())
+sys.setprofile(interrupt)
+main()
+"""
+
+
+def test_ctrl_c_during_an_import_still_stops(tmp_path):
+    python("-c", IMPORTING, "analyze", "square", cwd=tmp_path, status=130)
     assert not list(tmp_path.glob("*/*"))

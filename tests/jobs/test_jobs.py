@@ -3,8 +3,6 @@
 import html
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -18,6 +16,7 @@ from hodojax import jobs
 from hodojax.jobs import benchmark
 from hodojax.jobs.sources import Source, in_fitting_precision, run_folder
 from hodojax.jobs.workloads import WORKLOADS
+from tests.processes import python
 from tests.references import square_costs, square_curvature
 
 
@@ -76,7 +75,7 @@ assert not {"orbax", "pandas", "xarray", "ale_py"} & set(sys.modules)
 
 
 def test_a_job_sets_no_flag_and_loads_only_what_it_needs():
-    assert subprocess.run([sys.executable, "-c", LIGHT]).returncode == 0
+    python("-c", LIGHT)
 
 
 BAD = {

@@ -3,8 +3,6 @@
 import itertools
 import os
 import signal
-import subprocess
-import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +13,7 @@ from matplotlib.figure import Figure
 
 from hodojax._runtime.storage import atomic_set, atomic_write
 from hodojax.jobs.report import Output, Report
+from tests.processes import python
 
 NAMES = ["results.npz", "figure.png", "explorer.html"]
 
@@ -41,6 +40,7 @@ for step in itertools.count():
     for name in sys.argv[2:]:
         (folder / name).write_text("old")
     if not os.fork():
+        signal.alarm(60)
         events = itertools.count()
         sys.addaudithook(lambda *_: next(events) == step and os.kill(os.getpid(), signal.SIGKILL))
         with atomic_set(folder, sys.argv[2:]) as draft:
@@ -54,7 +54,7 @@ for step in itertools.count():
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="It needs fork and kill.")
 def test_a_kill_at_any_step_mixes_no_runs_and_a_rerun_tidies_up(tmp_path):
-    subprocess.run([sys.executable, "-c", KILLED, tmp_path, *NAMES], check=True)
+    python("-c", KILLED, tmp_path, *NAMES)
     states = set()
     for folder in tmp_path.iterdir():
         found = shown(folder)

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import warnings
 
 import chex
@@ -18,6 +16,7 @@ from hodojax.jobs.psi_trial import Trial
 from hodojax.jobs.workloads import paper_psi_problem
 from hodojax.neural.psi import PaperPsi
 from hodojax.neural.recipes import RECIPES
+from tests.processes import python
 
 KEY = jax.random.key(0)
 CELLS = np.arange(6, dtype=np.float32)[:, None]
@@ -90,7 +89,7 @@ def test_an_interrupted_run_resumes_and_loads_in_a_new_process(trained, tmp_path
     with pytest.raises(ValueError, match="different run"):
         train(chain(2), out=tmp_path / "run")
     code = "import hodojax as hj; print(hj.load_psi('run').pairwise([[0.]], [[5.]])[0, 0])"
-    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    done = python("-c", code, cwd=tmp_path)
     assert float(done.stdout) == pytest.approx(float(trained.pairwise(CELLS)[0, 5]), 1e-5)
 
 

@@ -2,8 +2,6 @@
 
 import re
 import signal
-import subprocess
-import sys
 import time
 from functools import cache, partial
 
@@ -20,6 +18,7 @@ from hodojax.planning import dispatch
 from hodojax.planning import solver as definition
 from hodojax.planning.equation import Objective, Problem
 from tests.planning.test_kinds import KINDS, solve
+from tests.processes import started
 from tests.references import relative_error
 
 needs_kernels = pytest.mark.skipif(not native.library(), reason="no native kernels are in use")
@@ -98,15 +97,11 @@ def test_ctrl_c_ends_a_long_solve():
         "print(flush=True)\n"
         "jax.block_until_ready(solve(mdp, goals))\n"
     )
-    pipe = subprocess.PIPE
-    with subprocess.Popen([sys.executable, "-c", code], stdout=pipe, stderr=pipe) as child:
+    with started("-c", code) as child:
         child.stdout.readline()
         time.sleep(1)
         child.send_signal(signal.SIGINT)
-        try:
-            assert b"KeyboardInterrupt" in child.communicate(timeout=30)[1]
-        finally:
-            child.kill()
+        assert "KeyboardInterrupt" in child.communicate(timeout=30)[1]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 import json
 import signal
-import subprocess
-import sys
 import tracemalloc
 
 import jax
@@ -13,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hodojax as hj
 from hodojax.sweeps import sweep as sweeping
+from tests.processes import python
 from tests.references import square_costs
 
 AXES = {"x": np.linspace(0, 1, 13), "n": [1, 2, 3, 5, 8]}
@@ -93,7 +92,7 @@ hj.sweep(powers, AXES, out=sys.argv[1], memory=SMALL)
 
 def test_a_killed_sweep_resumes_where_it_stopped(tmp_path, monkeypatch):
     out = tmp_path / "s.zarr"
-    assert subprocess.run([sys.executable, "-c", KILLED, out]).returncode == -signal.SIGKILL
+    python("-c", KILLED, out, status=-signal.SIGKILL)
     done = json.loads((out / ".hodojax.json").read_text())["done"]
     start, started = sweeping.Batched.start, []
     monkeypatch.setattr(sweeping.Batched, "start", lambda *a: started.append(a) or start(*a))
