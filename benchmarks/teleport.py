@@ -108,7 +108,7 @@ def run(kind: str, options: argparse.Namespace) -> None:
     tasks = teleport_data.other_tasks() if options.other_tasks else teleport_data.published_tasks()
     test = partial(teleport_data.success, tasks=tasks, episodes=options.episodes)
     harness.heading(f"{kind}: {len(data):,} transitions, {options.episodes} episodes of each task")
-    for name, pessimism in (("counted model", 1), ("plain counts", 0)):
+    for name, pessimism in (("counted model", 1), ("default counts", 0)):
         with warnings.catch_warnings(action="ignore"):
             mdp = hj.MDP.from_transitions(data, pessimism=pessimism)
         show(name, [test(planner(mdp, seed), seed=seed) for seed in range(options.seeds)])

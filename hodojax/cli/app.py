@@ -32,6 +32,12 @@ Wind = Annotated[float | None, typer.Option(help="The chance of a gust in windy.
 Swirl = Annotated[float | None, typer.Option(help="The share of gusts that circle.")]
 Decimal = Annotated[str | None, typer.Option(help="Decimal mark of a CSV file: . or ,")]
 CellSize = Annotated[float | None, typer.Option(help="The side of a recording's cells.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column", metavar="NAME=MEANING", help="What a recording's column holds. Repeatable."
+    ),
+]
 Discount = Annotated[float | None, typer.Option(help="Of the successor kind; by default 0.99.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Determines the result.")]
 Gamma = Annotated[float, typer.Option(help="The discount, from 0 to below 1.")]
@@ -64,7 +70,7 @@ def _commands(
 @app.command()
 def analyze(
     source: Annotated[
-        str, typer.Argument(help=f"{_SOURCES}, a recording in .npz, or distances in .csv).")
+        str, typer.Argument(help=f"{_SOURCES}, or a recording or distances in .csv).")
     ] = "rooms",
     kind: Annotated[
         str | None,
@@ -84,6 +90,7 @@ def analyze(
     reward_model: Rewards = None,
     decimal: Decimal = None,
     cell_size: CellSize = None,
+    columns: Columns = None,
     goals: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Solve a sample of N goals, not all.")
     ] = None,
@@ -98,7 +105,7 @@ def analyze(
 
 @app.command()
 def learn(
-    source: Annotated[str, typer.Argument(help=f"{_SOURCES}, or transitions in .csv).")] = "rooms",
+    source: Annotated[str, typer.Argument(help=f"{_SOURCES}, or a recording in .csv).")] = "rooms",
     kind: Annotated[str, typer.Option(help=f"{_KINDS}.")] = "expected",
     gamma: Discount = None,
     slip: Slip = None,
@@ -109,6 +116,7 @@ def learn(
     layout: Layout = None,
     reward_model: Rewards = None,
     cell_size: CellSize = None,
+    columns: Columns = None,
     decimal: Decimal = None,
     num_steps: Annotated[
         int | None,
@@ -145,6 +153,7 @@ def bisim(
     layout: Layout = None,
     reward_model: Rewards = None,
     cell_size: CellSize = None,
+    columns: Columns = None,
     out: Out = _OUT,
     json: Json = False,
 ) -> None:
@@ -179,6 +188,7 @@ def psi(
     layout: Layout = None,
     reward_model: Rewards = None,
     cell_size: CellSize = None,
+    columns: Columns = None,
     seed: Seed = 0,
     out: Out = _OUT,
     json: Json = False,

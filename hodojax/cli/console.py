@@ -4,6 +4,7 @@ import atexit
 import gc
 import json
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
     from hodojax.jobs import Report
 
 _CACHE_BYTES = 2**29
+_FLAGS = {
+    "with reward_model=False": "with --reward-model none",
+    "with reward_model": "with --reward-model",
+    "(?<=pass )cell_size": "--cell-size",
+    r"(?:columns=)?\{'([^']*)': '(\w+)'\}": r"--column '\1=\2'",
+}
 
 
 def run(app: Callable[[], object]) -> None:
@@ -40,8 +47,7 @@ def run(app: Callable[[], object]) -> None:
     try:
         app()
     except (ValueError, ModuleNotFoundError) as error:
-        message = str(error).replace("with reward_model=False", "with --reward-model none")
-        fail(message.replace("with reward_model", "with --reward-model"), 2)
+        fail(_with_flags(str(error)), 2)
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 2)
     except RuntimeError as error:  # Naming the subclass here would load JAX for --help too.
@@ -72,6 +78,10 @@ def deliver(job: Callable[..., "Report"], flags: Mapping[str, Any]) -> "Report":
     out, as_json = arguments.pop("out"), arguments.pop("json")
     if arguments.get("reward_model") == "none":
         arguments["reward_model"] = False
+    if pairs := arguments.get("columns"):
+        if not all("=" in pair for pair in pairs):
+            raise ValueError(f"--column takes NAME=MEANING, such as note=ignore; got {pairs}.")
+        arguments["columns"] = dict(pair.rsplit("=", 1) for pair in pairs)
     _check_writable(out)
     report = job(progress=True, **arguments)
     files = {role: str(path) for role, path in report.save(out).items()}
@@ -85,6 +95,13 @@ def deliver(job: Callable[..., "Report"], flags: Mapping[str, Any]) -> "Report":
 def fail(message: str, status: int) -> NoReturn:
     print(f"hodojax: {message}", file=sys.stderr)
     sys.exit(status)
+
+
+def _with_flags(message: str) -> str:
+    """A remedy that names keywords, as one would type it here."""
+    for keyword, flag in _FLAGS.items():
+        message = re.sub(keyword, flag, message)
+    return message
 
 
 def _check_writable(out: Path) -> None:

@@ -1,5 +1,8 @@
 """Steps that were taken: holding them, drawing them from a model, and counting a model from them.
 
-- `transitions`: `Transitions`. `simulation` draws new ones, and `episodes` reads other people's.
-- `cells`, `counting`: from a recording to a model.
+- `transitions`: `Transitions`. `simulation` draws them from a model.
+- `episodes`: from other people's rows to steps. It knows their names from `columns`, and finds the
+  rows that are no steps with `resets`.
+- `estimate`: from steps to a model. `states` numbers observations that recur, `cells` numbers
+  positions that do not, and `counting` counts the numbers.
 """

@@ -1,104 +1,130 @@
-"""`MDP.from_transitions`: from recorded positions and actions to numbered cells and directions."""
+"""Square cells for positions that never recur."""
 
-import warnings
+from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
 
-from hodojax._runtime.arrays import first_index, fixed_sample, is_traced
-from hodojax._runtime.checks import check_scalar
-from hodojax.experience.counting import Steps, count_model, far_moves
-from hodojax.experience.transitions import Transitions, as_transitions, state_count
-from hodojax.model.mdp import MDP
+from hodojax._runtime.arrays import fixed_sample
+from hodojax.experience.states import States
 
 Points = Float[np.ndarray, "n 2"]
 
-DIRECTIONS = 8
-_STEPS_ACROSS = 10
+_SAMPLE = 100_000
 _MOST_CELLS = 10**8
 """In the box around the recording."""
+_LEAST_EXITS, _MOST_STEPS_ACROSS, _LEAST_CELLS_ACROSS = 30, 10, 16
+_MOST_PERIODS, _FITS = 2**14, 4
 
 
-def from_transitions(source: object, cell_size: float | None, pessimism: float) -> MDP:
-    mdp, unseen = counted_cells(source, cell_size, pessimism)[:2]
-    if unseen:
-        warnings.warn(unseen, stacklevel=3)
-    return mdp
+class Lattice(NamedTuple):
+    size: float
+    shift: Float[np.ndarray, "2"]  # A point x lies in the cell ⌊x / size + shift⌋.
 
 
-def counted_cells(
-    source: object, cell_size: float | None = None, pessimism: float = 1.0
-) -> tuple[MDP, str, float | None]:
-    """The model, what was never seen in words, and the size of its cells."""
-    data = as_transitions(source)
-    if is_traced(data, cell_size, pessimism):
-        raise ValueError("Counting transitions needs concrete arrays; call it outside jit.")
-    check_scalar(pessimism, "pessimism", 0, np.inf, "[)")
-    data, positions = jax.tree.map(np.asarray, data), None
-    if data.observations.ndim == 1 and data.observations.dtype.kind in "iu" and cell_size is None:
-        now, then, size = data.observations, data.next_observations, state_count(data, None)
-        steps = Steps(now, data.actions, then, data.rewards, data.terminals)
+def plane(rows: np.ndarray) -> Points:
+    """The first two numbers of each row. A line lies along the first axis."""
+    points = np.ascontiguousarray(rows[:, :2], np.result_type(rows, np.float32))
+    return np.pad(points, [(0, 0), (0, 1)]) if points.shape[1] == 1 else points
+
+
+def check_positions(now: np.ndarray, then: np.ndarray) -> None:
+    """Refuse observations unless they are whole points of a plane, with axes that are alike."""
+    rows = fixed_sample(len(now), _SAMPLE)
+    if now.shape[1] > 2:
+        why = f"have {now.shape[1]:,} numbers"
+    elif now.shape[1] == 2 and _has_speed(now[rows].astype(float), then[rows].astype(float)):
+        why = "seem to hold a speed, or numbers in different units"
     else:
-        points = _positions(data)
-        cell_size = _default_size(*points) if cell_size is None else cell_size
-        check_scalar(cell_size, "cell_size", 0, np.inf, "()")
-        now, then, positions = _cells(*points, float(cell_size))
-        jumps = far_moves(*points) & ~data.terminals
-        actions, aimed = _numbered_actions(data, *points, jumps), data.actions.ndim == 1
-        steps = Steps(now, actions, then, data.rewards, data.terminals, jumps, aimed)
-        size = len(positions)
-
-    shape = size, DIRECTIONS if data.actions.ndim > 1 else int(data.actions.max()) + 1
-    found = count_model(steps, shape, float(pessimism))
-    if positions is not None and cell_size and len(found.costs) > size:  # The sink is off the map.
-        positions = np.vstack([positions, positions.min(0) - 2 * cell_size])
-    labels = {"end": ~found.samples.any(1) & ~found.unseen, "unseen": found.unseen}
-    labels = {name: mask for name, mask in labels.items() if mask.any()}
-    table, costs = (found.successors, found.probabilities, found.rewards), found.absorbing_costs
-    mdp = MDP.from_successors(*table, costs=costs, positions=positions, labels=labels)
-    return mdp, _unseen(costs, labels.get("unseen")), cell_size
-
-
-def _positions(data: Transitions) -> tuple[Points, Points]:
-    """The first two numbers of each observation."""
-    if data.observations.ndim > 2:
-        raise ValueError(
-            "Cells need observations [N, k] that begin with a position; got shape "
-            f"{data.observations.shape}. For images, use train_distance."
-        )
-    now, then = (
-        np.ascontiguousarray(x.reshape(len(x), -1)[:, :2], np.result_type(x, np.float32))
-        for x in (data.observations, data.next_observations)
+        return
+    raise ValueError(
+        f"The observations seldom recur and {why}, so they are neither states nor a position. If "
+        "they begin with a position and the rest does not matter, pass cell_size. Otherwise map "
+        "them to states with Transitions.map, or learn their costs with train_distance."
     )
-    for points in (now, then):
-        if not np.isfinite(points).all():
-            row = first_index(~np.isfinite(points))[0]
-            raise ValueError(f"The position at transition {row} is not finite.")
-    if now.shape[1] == 1:
-        now, then = (np.pad(x, [(0, 0), (0, 1)]) for x in (now, then))
-    return now, then
 
 
-def _default_size(now: Points, then: Points) -> float:
-    """1 for whole numbers. Otherwise the power of 2 nearest to ten steps, if the range has room."""
-    rows = fixed_sample(len(now), 100_000)
-    lengths = np.linalg.norm(then[rows] - now[rows], axis=1)
-    if not lengths.any() or np.all(now[rows] % 1 == 0):
-        return 1.0
-    size = min(_STEPS_ACROSS * np.median(lengths[lengths > 0]), np.ptp(now[rows], 0).max() / 12)
-    return float(2 ** np.round(np.log2(size or 1)))
+def _has_speed(now: Points, then: Points) -> bool:
+    change, offset = then - now, now - now.mean(0)
+    sizes = np.quantile(abs(change), 0.9, axis=0)
+    if len(now) < 100 or not sizes.all():
+        return False
+    change = change.clip(-2 * sizes, 2 * sizes)
+    change -= change.mean(0)
+    # A speed is known by how well it predicts the change in the other number.
+    explained = (offset[:, ::-1] * change).mean(0) ** 2 > 0.7 * offset.var(0)[::-1] * change.var(0)
+    return bool(sizes.max() > 4 * sizes.min() or explained.any())
 
 
-def _cells(now: Points, then: Points, size: float) -> tuple[np.ndarray, np.ndarray, Points]:
-    """The cell of each point, and the cells' centres.
+def lattice_of(now: Points, then: Points, size: float | None, num_actions: int) -> Lattice:
+    """The lattice round which the points cluster, or else the finest that they can fill."""
+    rows = fixed_sample(len(now), _SAMPLE)
+    before, after = now[rows].astype(float), then[rows].astype(float)
+    lengths = np.linalg.norm(after - before, axis=1)
+    if size is not None or not lengths.any():
+        return _aligned(before, size or 1.0)
+    step = np.median(lengths[lengths > 0])
+    if clusters := _clusters(np.r_[before, after], step):
+        return clusters
+    largest = min(_MOST_STEPS_ACROSS * step, np.ptp(before, 0).max() / _LEAST_CELLS_ACROSS)
+    found = _aligned(before, 2 ** np.round(np.log2(step)))
+    while 2 * found.size <= largest:
+        here, there = (_keys(points, found) for points in (before, after))
+        exits = len(now) * np.mean(here != there) / (len(np.unique(here)) * num_actions)
+        if exits >= _LEAST_EXITS:
+            break
+        found = _aligned(before, 2 * found.size)
+    return found
 
-    The lattice has a centre or a corner at the origin, whichever needs fewer cells. That lines it
-    up with the walls of a maze, so that no cell joins their two sides.
+
+def _aligned(points: Points, size: float) -> Lattice:
+    """With a centre or a corner at the origin, whichever needs fewer cells.
+
+    That lines it up with the walls of a maze, so that no cell joins their two sides.
     """
-    sample = now[fixed_sample(len(now), 100_000)] / size
-    shifts = np.array([(0.5, 0.5), (0, 0), (0.5, 0), (0, 0.5)], now.dtype)
-    shift = min(shifts, key=lambda x: len(np.unique(np.floor(sample + x) @ [1, 1j])))
+    options = (Lattice(float(size), x) for x in np.array([(0.5, 0.5), (0, 0), (0.5, 0), (0, 0.5)]))
+    return min(options, key=lambda lattice: len(np.unique(_keys(points, lattice))))
+
+
+def _keys(points: Points, lattice: Lattice) -> np.ndarray:
+    return np.floor(points / lattice.size + lattice.shift) @ [1, 1j]
+
+
+def _clusters(points: Points, step: float) -> Lattice | None:
+    """A lattice of about a step, if the points' density along their longer axis has its period."""
+    line = points[:, np.ptp(points, 0).argmax()]
+    extent = np.ptp(line) + step
+    if extent > _MOST_PERIODS * step:
+        return None
+    density = np.bincount(((line - line.min()) * (32 / step)).astype(int)) / len(line)
+    length = 64 * len(density) + 4096
+    strength, rates = abs(np.fft.rfft(density, length)), np.fft.rfftfreq(length, step / 32)
+    is_peak = (strength >= np.roll(strength, 1)) & (strength >= np.roll(strength, -1))
+    # The edges of any range make ripples, and so does sampling.
+    ripple = 0.05 + 0.5 / np.maximum(rates * extent, 1) + 3 / len(line) ** 0.5
+    found = is_peak & (strength > ripple) & (rates * step > 0.4) & (rates * step < 2.5)
+    if not found.any():
+        return None
+    rate = rates[found & (strength > 0.9 * strength[found].max())][0]  # The others are overtones.
+    phases = np.exp(2j * np.pi * rate * points).mean(0)
+    if abs(phases).min() < 0.5 * strength[found].max():
+        return None
+    return _fitted(points, Lattice(1 / rate, 0.5 - np.angle(phases) / (2 * np.pi)))
+
+
+def _fitted(points: Points, lattice: Lattice) -> Lattice:
+    """The lattice whose centres lie nearest to the points of their cells."""
+    for _ in range(_FITS):
+        centres = np.floor(points / lattice.size + lattice.shift) + 0.5
+        offsets = centres - centres.mean(0)
+        size = np.vdot(offsets, points) / np.vdot(offsets, offsets)
+        lattice = Lattice(size, centres.mean(0) - points.mean(0) / size)
+    return lattice
+
+
+def cells_of(now: Points, then: Points, lattice: Lattice) -> States:
+    """The cell of each point, among those that were visited, and the cells' centres."""
+    size, shift = lattice.size, lattice.shift.astype(now.dtype)
     cells = [np.floor(points.T / size + shift[:, None], order="C") for points in (now, then)]
     low = np.minimum(*(x.min(1) for x in cells))
     box = np.maximum(*(x.max(1) for x in cells)).astype(float) - low + 1
@@ -114,39 +140,4 @@ def _cells(now: Points, then: Points, size: float) -> tuple[np.ndarray, np.ndarr
     visited[first] = visited[second] = True
     number = np.cumsum(visited, dtype=np.int32) - 1
     centres = (np.argwhere(visited.reshape(height, width)) + low + 0.5 - shift) * size
-    return number[first], number[second], centres
-
-
-def _numbered_actions(
-    data: Transitions, now: Points, then: Points, jumps: Bool[np.ndarray, " n"]
-) -> Int[np.ndarray, " n"]:
-    """Action k points k × 45° from the first axis towards the second.
-
-    Where an action is no plane vector, as with an ant's torques, the step's own heading stands in.
-    A jump's heading says nothing about what was done, so jumps are dealt out in turn.
-    """
-    if data.actions.ndim == 1:
-        return data.actions
-    steers = data.actions.shape[1] == 2
-    x, y = (data.actions if steers else then - now).T
-    nearest = np.rint(np.arctan2(y, x) * (DIRECTIONS / 2 / np.pi)).astype(np.int32)
-    if not steers:
-        nearest[jumps] = np.arange(np.count_nonzero(jumps))
-    return nearest % DIRECTIONS
-
-
-def _unseen(costs: np.ndarray, stranded: np.ndarray | None) -> str:
-    parts = []
-    if lacking := np.count_nonzero(costs == np.inf):
-        parts.append(
-            f"{lacking:,} of the {costs.size:,} pairs of a state and an action were never "
-            "recorded. Each has a cost of inf."
-        )
-    if stranded is not None:
-        parts.append(
-            f"No step was recorded from {stranded.sum():,} of the {len(costs):,} states. They are "
-            "absorbing, and have the label 'unseen'."
-        )
-    if rare := np.count_nonzero((costs > 2) & (costs < np.inf)):
-        parts.append(f"{rare:,} pairs were seen so seldom that they cost over twice a step.")
-    return " ".join(parts)
+    return States(number[first], number[second], centres)

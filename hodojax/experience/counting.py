@@ -1,24 +1,32 @@
-"""The model of a recording's frequencies, in which a planner cannot bet on a few lucky samples.
+"""Counting numbered steps. Every model of a recording is made here.
 
-The frequencies stay as they were counted. The doubt goes into the costs: with m moves that left
-the state, of n that were recorded, an action costs
+The probabilities are the frequencies, and each recorded action costs 1. A planner that must act on
+them can be kept from betting on a few lucky samples. With m moves that left the state, of n that
+were recorded, `pessimism` times this doubt is then added to the cost:
 
-    1 + √((1 − m/n) / m) + 4 H (m/n) (exp(−m/τ) − exp(−M/τ)).
+    √((1 − m/n) / m) + 4 H (m/n) (exp(−m/τ) − exp(−M/τ)).
 
-The second term is the relative standard error of the time that leaving takes. The third prices the
+The first term is the relative standard error of the time that leaving takes. The second prices the
 chance of having missed an outcome that comes once in τ moves at four times the longest route H.
 It counts from the state's best-known action, with M moves, since a doubt that all share is no bet.
 """
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 from scipy import sparse
 
+from hodojax._numerics.spectra import matmul
+from hodojax._runtime.arrays import AnyArray
 from hodojax._runtime.memory import require_memory
+from hodojax.model.mdp import MDP
 from hodojax.model.packing import table_of
 
+_SUMMED_AT_ONCE = 2048
 _RAREST = 10.0
 """τ, unless the typical row has too few moves to find so rare an outcome."""
 _CLEAR_DIFFERENCE = 20.0
@@ -54,6 +62,13 @@ class Counted(NamedTuple):
         """With those as traps, so that a discount gives them a finite cost."""
         return np.where(self.unseen[:, None], 1, self.costs)
 
+    def model(self, **notes: Any) -> MDP:
+        """With labels for those traps, and for the states in which episodes end."""
+        labels = {"end": ~self.samples.any(1) & ~self.unseen, "unseen": self.unseen}
+        labels = {name: mask for name, mask in labels.items() if mask.any()}
+        table = self.successors, self.probabilities, self.rewards
+        return MDP.from_successors(*table, costs=self.absorbing_costs, labels=labels, **notes)
+
 
 def count_model(steps: Steps, shape: tuple[int, int], pessimism: float) -> Counted:
     """An action that was never recorded is unavailable.
@@ -77,7 +92,7 @@ def count_model(steps: Steps, shape: tuple[int, int], pessimism: float) -> Count
         places = rows[kept], steps.successors[kept]
         return sparse.csr_array((np.ones(len(places[0])), places), (len(owner), size))
 
-    if pessimism and steps.jumps is not None:
+    if steps.jumps is not None and (pessimism or not steps.aimed):
         walks = tally(~steps.jumps)
         moves = walks + _shared(tally(steps.jumps), walks, owner, steps.aimed)
     else:
@@ -95,6 +110,28 @@ def count_model(steps: Steps, shape: tuple[int, int], pessimism: float) -> Count
     costs[steps.successors[steps.terminals]] = 1
     rewards = np.bincount(rows, steps.rewards, samples.size).reshape(shape) / np.maximum(samples, 1)
     return Counted(*table, costs, samples, rewards)
+
+
+@partial(jax.jit, static_argnums=4)
+def count_densely(
+    states: AnyArray, actions: AnyArray, successors: AnyArray, rewards: AnyArray, shape: tuple
+) -> tuple[Float[Array, "states actions states"], Float[Array, "states actions 2"]]:
+    """The moves, and the sums of the rewards and of their squares, for steps that may be traced."""
+    size, num_actions = shape
+    moves = jnp.zeros((*shape, size), jnp.int32).at[states, actions, successors].add(1)
+
+    def add(total: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
+        """As a product, since a scatter of floats adds in no fixed order on a GPU."""
+        state, action, paid = block
+        powers = jnp.stack([paid, paid**2], 1)[:, None]
+        each = (jnp.arange(num_actions) == action[:, None])[..., None] * powers
+        members = jax.nn.one_hot(state, size, dtype=paid.dtype)
+        return total + matmul(members.T, each.reshape(len(each), -1)).reshape(total.shape), None
+
+    columns, spare = (states, actions, rewards.astype(jnp.float32)), -len(states) % _SUMMED_AT_ONCE
+    blocks = tuple(jnp.pad(x, (0, spare)).reshape(-1, _SUMMED_AT_ONCE) for x in columns)
+    sums = jax.lax.scan(add, jnp.zeros((*shape, 2), jnp.float32), blocks)[0]
+    return moves.astype(jnp.float32), sums
 
 
 def far_moves(now: np.ndarray, then: np.ndarray) -> Bool[np.ndarray, " n"]:

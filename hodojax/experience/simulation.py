@@ -1,5 +1,6 @@
 """Drawing transitions from a model."""
 
+from collections.abc import Iterable, Iterator
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -84,6 +85,20 @@ def _episodes(
     first = jax.random.choice(for_start, len(start), (count,), p=start / start.sum())
     columns = jax.lax.scan(step, first.astype(jnp.int32), jax.random.split(for_steps, length))[1]
     return tuple(column.T.ravel()[:num_steps] for column in columns)
+
+
+def growing_samples(mdp: MDP, sizes: Iterable[int], seed: int) -> Iterator[MDP]:
+    """The frequencies after so many draws from each row. Each sample holds the one before."""
+    rows = np.array(mdp.probabilities, float)
+    rows /= rows.sum(-1, keepdims=True)
+    # NumPy gives the last outcome whatever rounding leaves, so that must be a possible one.
+    order = np.argsort(rows, -1)
+    rising, back = np.take_along_axis(rows, order, -1), np.argsort(order, -1)
+    rng, counts, done = np.random.default_rng(seed), np.zeros(rows.shape), 0
+    for size in sizes:
+        counts += np.take_along_axis(rng.multinomial(size - done, rising), back, -1)
+        done = size
+        yield mdp.replace(probabilities=(counts / size).astype(mdp.dtype))
 
 
 def locate(thresholds: jax.Array, first: jax.Array | int, width: int, draw: jax.Array) -> jax.Array:

@@ -13,7 +13,6 @@ from jaxtyping import PRNGKeyArray
 from hodojax._runtime.arrays import AnyArray, Numbers, as_array, as_host_array, is_traced
 from hodojax._runtime.checks import check_count, check_indices, check_shape, refuse
 from hodojax.experience.counting import Steps, count_model
-from hodojax.experience.episodes import columns_of
 from hodojax.experience.simulation import sample_steps
 from hodojax.model.mdp import MDP
 
@@ -104,7 +103,7 @@ class Transitions:
     def to_mdp(self, num_states: int | None = None, num_actions: int | None = None) -> MDP:
         """The model whose probabilities are the recorded frequencies, and rewards the means.
 
-        Every recorded action costs 1; `MDP.from_transitions` adds a margin for doubt.
+        It is that of `MDP.from_transitions`, for numbered states, with the sizes that you give.
         An action that was never recorded in a state is unavailable there. A state in which episodes
         only end is absorbing. If others go on from it, the endings lead to one more state.
         """
@@ -121,9 +120,10 @@ class Transitions:
         return MDP.from_successors(*found[:2], found.rewards, costs=found.costs)
 
 
-def as_transitions(source: object) -> Transitions:
-    """Transitions as they are, or those of a file, of named arrays or of a Minari data set."""
-    return source if isinstance(source, Transitions) else Transitions(*columns_of(source))
+def is_numbered(data: Transitions) -> bool:
+    """Whether states and actions are both integers [N]."""
+    columns = data.observations, data.actions, data.next_observations
+    return all(x.ndim == 1 and jnp.issubdtype(x.dtype, jnp.integer) for x in columns)
 
 
 def check_numbered_actions(data: Transitions) -> None:
@@ -137,7 +137,7 @@ def state_count(data: Transitions, num_states: int | None) -> int:
     """How many states there are, once it is clear that states and actions are numbered."""
     check_numbered_actions(data)
     states = [as_host_array(x, "states") for x in (data.observations, data.next_observations)]
-    if states[0].ndim != 1 or not all(jnp.issubdtype(x.dtype, jnp.integer) for x in states):
+    if not is_numbered(data):
         raise ValueError(
             "Tabular methods need observations that are integer state numbers [N]; got "
             f"{states[0].dtype} and {states[1].dtype} of shape {states[0].shape}."

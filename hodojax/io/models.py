@@ -9,7 +9,8 @@ import numpy as np
 from hodojax._runtime.archive import read_archive, write_archive
 from hodojax._runtime.checks import check_choice, check_shape
 from hodojax._runtime.storage import PathLike
-from hodojax.experience.episodes import is_recording
+from hodojax.experience.columns import Renamed, is_recording
+from hodojax.experience.episodes import from_columns
 from hodojax.io.cassandra import read_mdp, read_process
 from hodojax.io.maps import read_grid, read_moving_ai, read_scenario_map
 from hodojax.io.prism import read_explicit
@@ -35,7 +36,7 @@ def load(path: PathLike, **options: object) -> MDP:
 
     - `.npz`: a model from `save`, or a plain `np.savez` of `P` and optionally `R` and `costs`.
       For the latter, the options are `layout` and `width`, as in `MDP.from_dense`. A recording
-      is counted by `MDP.from_transitions`, with the option `cell_size`.
+      is counted by `MDP.from_transitions`, with `cell_size`, and `load_transitions`' `columns`.
     - `.map`: a Moving AI map. The options are `slip` and `diagonal`, as in `envs.gridworld`.
     - `.scen`: the map that a Moving AI scenario file names, with `diagonal` true by default.
     - `.drn`, `.tra`: a Markov chain or MDP that Storm or PRISM exported, the latter with the
@@ -80,14 +81,15 @@ def _read_npz(
     layout: Literal["SAS", "ASS"] | None = None,
     width: Width = "auto",
     cell_size: float | None = None,
+    columns: Renamed = None,
 ) -> MDP:
     if layout is not None:
         check_choice(layout, "layout", ("SAS", "ASS"))
     kind, arrays = read_archive(path)
-    if kind is None and is_recording(arrays) and (layout, width) == (None, "auto"):
-        return MDP.from_transitions(arrays, cell_size=cell_size)
-    if cell_size is not None:
-        raise ValueError("cell_size applies to a recording, and this is a model; leave it out.")
+    if kind is None and (columns or is_recording(arrays)) and (layout, width) == (None, "auto"):
+        return MDP.from_transitions(from_columns(arrays, columns), cell_size=cell_size)
+    if cell_size is not None or columns is not None:
+        raise ValueError("cell_size and columns apply to a recording, and this is a model.")
     if kind is None:
         return _from_plain_arrays(arrays, layout, width)
     if kind != "mdp":

@@ -1,62 +1,86 @@
-"""Recorded transitions in a file."""
+"""Recordings in files."""
 
 import re
+import zipfile
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
-from hodojax._runtime.storage import PathLike
-from hodojax.experience.transitions import Transitions, as_transitions
-from hodojax.io.reading import as_path, naming
+from hodojax._runtime.archive import read_archive
+from hodojax._runtime.storage import PATH
+from hodojax.experience.columns import FLAGS, Renamed, is_recording, meaning, names_steps, sources
+from hodojax.experience.episodes import as_transitions, from_columns
+from hodojax.experience.transitions import Transitions
+from hodojax.io.reading import naming
 from hodojax.io.tables import Row, find_separator, is_number, parse_numbers, read_rows
 
-_SPELLINGS = {
-    "state": ("state", "s", "obs", "observation"),
-    "action": ("action", "a", "act"),
-    "next state": (
-        *("nextstate", "s'", "state'", "s2", "sprime", "snext", "nexts", "next"),
-        *("nextobs", "nextobservation"),
-    ),
-    "reward": ("reward", "r"),
-    "terminal": ("terminal", "terminated", "done"),
-}
-_COLUMNS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
-_NEEDED = list(_SPELLINGS)[:3]
-_RANGES = {"reward": (np.inf, "a number"), "terminal": (2, "0 or 1")}
+_WITHOUT_HEADER = "state", "action", "next_state"
+_RANGES = {"rewards": (np.inf, "a number")} | dict.fromkeys(FLAGS, (2, "0 or 1"))
+_MOST_TITLE_ROWS = 100
 
 
-def load_transitions(path: PathLike, *, decimal: str | None = None) -> Transitions:
-    """Transitions from a CSV file with the columns state, action and next state.
-
-    A header lets them stand in any order, beside reward, terminal and columns that are ignored.
-    An `.npz` file holds `observations`, `actions` and `terminals` as OGBench's do, or the fields of
-    `Transitions`.
+def load_transitions(
+    path: object, *, columns: Renamed = None, decimal: str | None = None
+) -> Transitions:
+    """The steps of a recording, without the rows and the links that are none.
 
     Args:
-        decimal: the decimal mark, "." or ",", for a file whose numbers do not show it.
+        path: an `.npz` file, a CSV file of numbered states, arrays by name, or a Minari data set.
+            The names may be those of Gymnasium, D4RL, OGBench or Minari. An unknown one is refused.
+        columns: for any of the recording's names, the usual name of what it holds, or "ignore".
+            An example is `{"terminals": "truncations", "note": "ignore"}`.
+        decimal: the decimal mark, "." or ",", for a table whose numbers do not show it.
     """
-    path = as_path(path)
+    is_table = isinstance(path, PATH) and Path(path).suffix.lower() != ".npz"
+    if decimal is not None and not is_table:
+        raise ValueError("decimal applies to a table of text; leave it out.")
+    if not isinstance(path, PATH):
+        return as_transitions(path, columns)
     with naming(path):
-        if path.suffix.lower() == ".npz":
-            return as_transitions(path)
-        columns, body = _dissect(list(read_rows(path, find_separator(path))))
-        if not body:
-            raise ValueError("It holds no transitions.")
-        texts = _column_texts(body, list(columns.values()))
-        numbers = parse_numbers(texts, lambda _, j: body[j].line, decimal)
-        found = dict(zip(columns, numbers, strict=True))
-        for (name, values), text in zip(found.items(), texts, strict=True):
-            top, wanted = _RANGES.get(name, (2**31, "a whole number from 0"))
-            whole = (name == "reward") | ((values >= 0) & (values == values.round()))
-            if (bad := ~(whole & (abs(values) < top))).any():
-                line, cell = body[bad.argmax()].line, text.split("\t")[bad.argmax()].strip()
-                raise ValueError(f"The {name} on line {line} is {cell!r}; it must be {wanted}.")
-        state, action, after = (found[name].astype(np.int32) for name in _NEEDED)
-        return Transitions(state, action, found.get("reward"), after, found.get("terminal"))
+        given = _table(Path(path), columns, decimal) if is_table else read_archive(path)[1]
+        return from_columns(given, columns)
 
 
-def _column_texts(rows: list[Row], wanted: list[int]) -> list[str]:
+def holds_recording(path: Path) -> bool:
+    """Whether a file is an archive or a table whose names are those of a recording."""
+    if path.suffix.lower() == ".npz" and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return is_recording([name.removesuffix(".npy") for name in archive.namelist()])
+    if path.suffix.lower() not in (".csv", ".tsv") or not path.is_file():
+        return False
+    with naming(path):
+        top = islice(read_rows(path, find_separator(path)), _MOST_TITLE_ROWS)
+        # Two of the points in a table of distances may be called A and S.
+        return any(names_steps(row.cells) and _is_mostly_known(row.cells) for row in top)
+
+
+def _is_mostly_known(names: list[str]) -> bool:
+    return 2 * sum(meaning(name) is not None for name in names) > len(names)
+
+
+def _table(path: Path, renamed: Renamed, decimal: str | None) -> dict[str, np.ndarray]:
+    """The numbers of each column. One that is ignored has none."""
+    header, body = _dissect(list(read_rows(path, find_separator(path))), renamed)
+    if not body:
+        raise ValueError("It holds no transitions.")
+    if wide := [row for row in body if row.width > len(header)]:
+        raise ValueError(f"Line {wide[0].line} has more cells than the header has names.")
+    names, found = sources(header, renamed), dict.fromkeys(header, np.zeros(0))
+    texts = _column_texts(body, len(header), [header.index(name) for name in names.values()])
+    numbers = parse_numbers(texts, lambda _, j: body[j].line, decimal)
+    for (usual, name), values, text in zip(names.items(), numbers, texts, strict=True):
+        top, wanted = _RANGES.get(usual, (2**31, "a whole number from 0"))
+        whole = (usual == "rewards") | ((values >= 0) & (values == values.round()))
+        if (bad := ~(whole & (abs(values) < top))).any():
+            line, cell = body[bad.argmax()].line, text.split("\t")[bad.argmax()].strip()
+            raise ValueError(f"The {name} on line {line} is {cell!r}; it must be {wanted}.")
+        found[name] = values if usual == "rewards" else values.astype(np.int32)
+    return found
+
+
+def _column_texts(rows: list[Row], width: int, wanted: list[int]) -> list[str]:
     """The cells of each wanted column, joined by tabs, with true and false as 1 and 0."""
-    width = max(max(row.width for row in rows), max(wanted) + 1)
     cells = "\t".join(row.text + "\t " * (width - row.width) for row in rows).split("\t")
     texts = ["\t".join(cells[i::width]) or " " for i in wanted]
     for word, digit in (("true", "1"), ("false", "0")):
@@ -65,22 +89,16 @@ def _column_texts(rows: list[Row], wanted: list[int]) -> list[str]:
     return texts
 
 
-def _dissect(rows: list[Row]) -> tuple[dict[str, int], list[Row]]:
-    """Which column holds what, and the rows below the header."""
+def _dissect(rows: list[Row], renamed: Renamed) -> tuple[list[str], list[Row]]:
+    """The names of the columns, and the rows below them."""
     if not rows:
         raise ValueError("It is empty.")
     for index, row in enumerate(rows):
-        line, cells = row.line, row.cells
-        keys = ["".join(c for c in cell.lower() if c.isalnum() or c == "'") for cell in cells]
-        names = [_COLUMNS.get(key) or _COLUMNS.get(key.removesuffix("s")) for key in keys]
-        if set(names) >= set(_NEEDED):
-            if twice := [name for name in names if name and names.count(name) > 1]:
-                raise ValueError(f"Line {line} names the {twice[0]} twice; remove one column.")
-            body = [below for below in rows[index + 1 :] if below.text != row.text]
-            return {name: i for i, name in enumerate(names) if name}, body
+        if names_steps(cells := row.cells, renamed):
+            return cells, [below for below in rows[index + 1 :] if below.text != row.text]
         if len(cells) >= 3 and all(map(is_number, cells[:3])):
             titled = index == 0 or rows[index - 1].width < 3
             if titled and all(below.width <= 3 for below in rows[index:]):
-                return {name: i for i, name in enumerate(_NEEDED)}, rows[index:]
+                return [*_WITHOUT_HEADER], rows[index:]
             break
     raise ValueError("It needs a header that names the columns state, action and next_state.")

@@ -7,7 +7,7 @@ All jobs take `progress`, which says whether to show it; by default, on a termin
   hold one job each.
 - kinds: the kind of distance that was asked for.
 - queries: what `analyze` says of a labelled goal, and of scenarios.
-- counting: how `learn` finds what Q-learning cannot.
+- generative: how `learn` finds what Q-learning cannot.
 - sources: from what the user names to a model, and the precision to solve it in.
 - report: the result of every job, and its files.
 - verdict: a measured shape, in words and as facts.

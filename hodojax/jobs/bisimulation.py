@@ -49,7 +49,8 @@ def bisim(
         check_scalar(epsilon, "epsilon", 0, np.inf)
         if kind != "standard":
             raise ValueError(f"epsilon goes with the standard metric, not {kind}; leave it out.")
-    mdp, cells = rewarded(named.model(), goals)
+    mdp, about = named.described_model()
+    mdp, cells = rewarded(mdp, goals)
     if state >= mdp.num_states:
         raise ValueError(f"state must be below {mdp.num_states}; got {state}.")
 
@@ -87,6 +88,7 @@ def bisim(
     }
     title = f"{named.title}: {kind} metric, γ = {gamma:g}"
     lines = [*_lines(named, facts, labels), curvature_line(shape)]
+    lines[1:1] = about
     optimal = np.broadcast_to(values.policy, reduced.shape)
     shown = Distances("Distance", reduced, np.arange(len(reduced)), optimal, mdp, mdp.state_names)
     draw = partial(state_figure, title, shown, state, shape, "Distance from", "Distances")

@@ -13,9 +13,9 @@ from hodojax._runtime.arrays import AnyArray
 from hodojax._runtime.checks import check_count, check_flag
 from hodojax._runtime.progress import progress_bar, stages
 from hodojax._runtime.storage import PathLike
+from hodojax.experience.transitions import is_numbered
 from hodojax.geometry.shape import Distances, embed_alike, measure_shape
-from hodojax.io.reading import call_with_options
-from hodojax.jobs.counting import plan_on_counts
+from hodojax.jobs.generative import plan_on_counts
 from hodojax.jobs.kinds import EXPECTED, GIVEN_ARRIVAL, Kind
 from hodojax.jobs.report import Facts, Line, Output, Report, counted, device_name, percent
 from hodojax.jobs.sources import Source, count_or, in_fitting_precision, without_warnings
@@ -47,7 +47,7 @@ def learn(
     and `result` is the `HittingCosts` of that model.
 
     Args:
-        source: a model, as for `analyze`, or transitions to replay, which a CSV file may hold.
+        source: a model, as for `analyze`, or a recording to replay.
         kind, gamma: as for `analyze`.
         num_steps: transitions in all; by default 8,000 for each state and action.
         num_envs: how many environments step at once.
@@ -56,12 +56,8 @@ def learn(
     named = Source.of(source, options, hj.MDP | hj.Transitions)
     asked, textbook = Kind.of(kind, gamma), check_flag(textbook, "textbook")
     check_count(seed, "seed", 0)
-    if named.is_table:
-        source = named.read(hj.load_transitions)
-    elif isinstance(source, hj.Transitions):
-        call_with_options(lambda: None, **named.options)
-    recorded = source if isinstance(source, hj.Transitions) else None
-    mdp = named.model() if recorded is None else recorded.to_mdp()
+    mdp, about = named.described_model()
+    replays = named.is_recording and is_numbered(named.recording) and mdp.positions is None
     num_steps = count_or(
         num_steps, "num_steps", min(max(8000 * mdp.costs.size, 4_000_000), MOST_STEPS)
     )
@@ -81,7 +77,7 @@ def learn(
     if counts:
         learned, marks, errors = plan_on_counts(mdp, solve, exact, num_steps, seed, progress)
     else:
-        experience = mdp.astype(np.float32) if recorded is None else recorded
+        experience = named.recording if replays else mdp.astype(np.float32)
         settings: Facts = {"num_envs": num_envs, "reference": jax.device_put(exact)}
         settings |= {"all_goals": False, "horizon": 0} if textbook else {}
         advance = partial(hj.goal_q_learning, experience, jax.random.key(seed), **settings)
@@ -106,9 +102,10 @@ def learn(
             arrays |= recovered
         shape = measure_shape(cost[states], states, announce=announce)
 
-    against = ("the exact " if recorded is None else "the recorded frequencies' own ") + asked.words
+    against = f"the {'counted' if named.is_recording else 'exact'} {asked.words}"
     lines = [
         ("Model", f"{named.title}: {counted(mdp.num_states, 'state')}."),
+        *about,
         ("Learned", _method_words(asked, facts)),
         *_lines(mdp, against, facts, arrays),
         curvature_line(shape),

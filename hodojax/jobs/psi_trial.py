@@ -66,7 +66,8 @@ def psi(
     check_scalar(gamma, "gamma", 0, 1, "[)")
     check_instance(config, "config", str)
     check_count(seed, "seed", 0)
-    mdp, cells = rewarded(named.model(), goals)
+    mdp, about = named.described_model()
+    mdp, cells = rewarded(mdp, goals)
     if absorbing and not cells:
         raise ValueError("absorbing applies to the cells that are named as goals; name one.")
     mdp = with_absorbing_goals(mdp, cells) if absorbing else mdp
@@ -99,7 +100,7 @@ def psi(
         facts["errors"]["mico"] = trial._replace(exact=np.asarray(mico)).errors(learned)["psi"]
     title = f"{named.title}: {'on-policy ' * on_policy}ψ, γ = {gamma:g}"
     model = "Model", f"{title}, {counted(mdp.num_states, 'state')}."
-    lines = [model, *goal_lines(cells), *_lines(facts)]
+    lines = [model, *about, *goal_lines(cells), *_lines(facts)]
     arrays = {"distance": learned, "exact": trial.exact, "observations": trial.observations}
     draw = partial(psi_figure, title, history, facts["errors"]["constant"], trial.exact, learned)
     output = Output("psi-trial", _FILES, draw, kept={"network": folder})

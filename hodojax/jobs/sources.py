@@ -6,8 +6,8 @@ import inspect
 import os
 import re
 import warnings
-import zipfile
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar
@@ -20,12 +20,11 @@ from hodojax._runtime import tuning
 from hodojax._runtime.arrays import Numbers, as_host_array
 from hodojax._runtime.checks import check_count, check_instance
 from hodojax._runtime.storage import PATH, PathLike, digest
-from hodojax.experience.cells import counted_cells
-from hodojax.experience.episodes import is_recording
-from hodojax.experience.transitions import as_transitions
+from hodojax.experience.estimate import estimate
 from hodojax.io import ogbench
 from hodojax.io.distances import DISTANCE_SUFFIXES
 from hodojax.io.reading import call_with_options, naming
+from hodojax.io.transitions import holds_recording
 from hodojax.jobs.report import Line
 from hodojax.model.process import as_process
 
@@ -53,8 +52,7 @@ PROCESSES: dict[str, Callable[..., hj.HiddenProcess]] = {
 }
 
 _GYMNASIUM_ID = r"[\w/-]+-v\d+"
-_FOR_SHAPE: dict[str, object] = {"pessimism": 0.02}
-"""The full margin suits a policy, but swamps the distances wherever a route has few samples."""
+_FOR_COUNTING = {"cell_size", "pessimism"}
 _WITHOUT_SLIP = ".npz", ".pomdp", ".mdp", ".drn", ".tra"
 
 
@@ -91,7 +89,7 @@ class Source:
 
     @property
     def is_table(self) -> bool:
-        return Path(self.name).suffix.lower() in DISTANCE_SUFFIXES
+        return Path(self.name).suffix.lower() in DISTANCE_SUFFIXES and not self.is_recording
 
     @property
     def is_scenarios(self) -> bool:
@@ -100,7 +98,7 @@ class Source:
     @property
     def slips(self) -> bool:
         """Whether it is of a kind that takes `slip`."""
-        fixed = self.is_table or self.name.lower().endswith(_WITHOUT_SLIP)
+        fixed = self.is_table or self.is_recording or self.name.lower().endswith(_WITHOUT_SLIP)
         if build := BUILT_IN.get(self.key):
             return "slip" in inspect.signature(build).parameters
         return not (fixed or self.given is not None or re.fullmatch(_GYMNASIUM_ID, self.name))
@@ -115,26 +113,26 @@ class Source:
         """What a reader makes of the file, given the options."""
         return call_with_options(reader, self.name, **self.options)
 
-    @property
+    @cached_property
     def is_recording(self) -> bool:
-        if not (self.name.lower().endswith(".npz") and zipfile.is_zipfile(self.name)):
+        if self.given is not None:
             return isinstance(self.given, hj.Transitions)
-        with zipfile.ZipFile(self.name) as archive:
-            return is_recording([name.removesuffix(".npy") for name in archive.namelist()])
+        return "columns" in self.options or holds_recording(Path(self.name))
+
+    @cached_property
+    def recording(self) -> hj.Transitions:
+        options = {k: v for k, v in self.options.items() if k not in _FOR_COUNTING}
+        given = self.name if self.given is None else self.given
+        return call_with_options(hj.load_transitions, given, **options)
 
     def described_model(self) -> tuple[hj.MDP, list[Line]]:
         """The model, and in words what it stands for, if it is a recording's or a maze's cells."""
         if self.is_recording:
+            data, options = self.recording, dict[str, Any](self.options)
             with naming(self.name):
-                data = as_transitions(self.given or self.name)
-                mdp, unseen, size = call_with_options(
-                    counted_cells, data, **_FOR_SHAPE | self.options
-                )
-            cells = f" on cells of size {size:g}" if size else ""
-            text = (
-                f"Counted from {len(data):,} transitions{cells}. Costs are in steps, with a margin "
-            )
-            return mdp, [("Recording", f"{text}for doubt. {unseen}".strip())]
+                found = estimate(data, **{k: options[k] for k in options.keys() & _FOR_COUNTING})
+            text = f"{found.counted} Costs are in steps. {found.unseen}"
+            return found.mdp, [("Recording", text.strip())]
         if ogbench.maze_id(self.name):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", re.escape(ogbench.ABOUT))
@@ -144,6 +142,8 @@ class Source:
     def model(self, **more: object) -> hj.MDP:
         """A built-in model, else a file, else a Gymnasium environment."""
         name, options = self.name, self.options | more
+        if self.is_recording:
+            return self.described_model()[0]
         if self.given is not None:
             return self.given
         if build := BUILT_IN.get(self.key):

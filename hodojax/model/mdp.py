@@ -141,24 +141,23 @@ class MDP:
 
     @classmethod
     def from_transitions(
-        cls, transitions: object, *, cell_size: float | None = None, pessimism: float = 1.0
+        cls, transitions: object, *, cell_size: float | None = None, pessimism: float = 0.0
     ) -> MDP:
-        """The model of a recording's frequencies. It warns of what was never seen.
+        """The best estimate of the model behind a recording. It warns of what was never seen.
 
-        An action that was never recorded in a state costs `inf`, and one that was seldom recorded
-        costs more than 1, so that a planner does not bet on a few lucky samples. States from which
-        no step was recorded are absorbing, and have the label "unseen", or "end" if episodes end
-        there.
+        Each recorded action costs 1, and one that was never recorded in a state costs `inf`. States
+        from which no step was recorded are absorbing, and have the label "unseen", or "end" if
+        episodes end there.
 
         Args:
-            transitions: `Transitions`, a Minari data set, or an OGBench `.npz` file or its arrays.
-                Observations are state numbers, or begin with a position. Actions are numbers, or
-                vectors, which become eight directions: action k points k × 45° from the first axis.
-            cell_size: the side of the square cells that positions fall in; by default 1 for whole
-                numbers, and otherwise about ten steps.
-            pessimism: how much doubt adds to the costs. With 0 the counts are taken as they are.
+            transitions: `Transitions`, or anything that `load_transitions` takes. Observations that
+                recur are the states, and points of a plane fall into cells. Actions are numbers or
+                vectors. Those in a plane become eight directions, the kth at k × 45°.
+            cell_size: says that observations begin with a position, and sets the side of its cells.
+            pessimism: how much doubt adds to the costs. Pass 1 to act on the model's policy, which
+                then does not bet on a few lucky samples.
         """
-        from hodojax.experience.cells import from_transitions  # It builds on this class.
+        from hodojax.experience.estimate import from_transitions  # It builds on this class.
 
         return from_transitions(transitions, cell_size, pessimism)
 

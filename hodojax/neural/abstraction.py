@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, Scalar
+from jaxtyping import Array, Bool, PRNGKeyArray, Scalar
 
-from hodojax._numerics.spectra import matmul
-from hodojax._runtime import tuning
 from hodojax._runtime.arrays import AnyArray, fixed_sample, is_traced
 from hodojax._runtime.memory import require_memory
 from hodojax.bisimulation.metric import bisimulation_metric
+from hodojax.experience.counting import count_densely
 from hodojax.experience.transitions import Transitions
 from hodojax.model.mdp import MDP
 from hodojax.neural.buffers import distinct_observations
@@ -44,7 +43,9 @@ def set_distances(
     prototypes, unit = psi.prototypes[...], jnp.where(psi.scale[...] > 0, psi.scale[...], 1)
     now, then = nearest_prototypes(*nnx.split(psi), data)
     steps = now, data.actions * (not on_policy), jnp.where(data.terminals, len(prototypes), then)
-    counts = _count(*steps, (data.rewards - centre) / unit, prototypes, psi.num_outputs)
+    shape = len(prototypes) + 1, psi.num_outputs
+    moves, sums = count_densely(*steps, (data.rewards - centre) / unit, shape)
+    counts = Counts(moves, sums, jnp.pad(prototypes, [(0, 1), (0, 0)]))
     counts, labels = _without_empty(*pool(counts))
     rows = rows_of(counts, _width(counts), -centre / unit)
     if not is_traced(rows):
@@ -95,33 +96,6 @@ def nearest_prototypes(
 @partial(jax.jit, static_argnums=0)
 def _places(graph: nnx.GraphDef, state: nnx.State, observations: AnyArray) -> Places:
     return in_blocks(nnx.merge(graph, state).places, observations)
-
-
-@partial(jax.jit, static_argnums=5)
-def _count(
-    now: Labels,
-    actions: Array,
-    then: Labels,
-    rewards: Float[Array, " n"],
-    prototypes: Places,
-    num_actions: int,
-) -> Counts:
-    size = len(prototypes) + 1
-    moves = jnp.zeros((size, num_actions, size), jnp.int32).at[now, actions, then].add(1)
-
-    def add(total: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
-        """As a product, since a scatter of floats adds in no fixed order on a GPU."""
-        state, action, paid = block
-        powers = jnp.stack([paid, paid**2], 1)[:, None]
-        each = (jnp.arange(num_actions) == action[:, None])[..., None] * powers
-        members = jax.nn.one_hot(state, size, dtype=paid.dtype)
-        return total + matmul(members.T, each.reshape(len(each), -1)).reshape(total.shape), None
-
-    block = 8 * tuning.ENCODED_AT_ONCE
-    columns = now, actions, rewards.astype(jnp.float32)
-    blocks = tuple(jnp.pad(x, (0, -len(x) % block)).reshape(-1, block) for x in columns)
-    sums = jax.lax.scan(add, jnp.zeros((size, num_actions, 2), jnp.float32), blocks)[0]
-    return Counts(moves.astype(jnp.float32), sums, jnp.pad(prototypes, [(0, 1), (0, 0)]))
 
 
 def _without_empty(counts: Counts, labels: Labels) -> tuple[Counts, Labels]:

@@ -25,9 +25,9 @@ from hodojax._runtime.failure import ConvergenceError
 from hodojax._runtime.memory import block_size, require_memory
 from hodojax._runtime.results import result
 from hodojax._runtime.training import train
-from hodojax.experience.counting import Steps, count_model, far_moves
-from hodojax.experience.transitions import Transitions, as_transitions
-from hodojax.model.mdp import MDP
+from hodojax.experience.counting import Steps, count_densely, count_model, far_moves
+from hodojax.experience.episodes import as_transitions
+from hodojax.experience.transitions import Transitions
 from hodojax.neural.abstraction import choose_prototypes, nearest_prototypes
 from hodojax.neural.clustering import k_means
 from hodojax.neural.counts import Counts, pool
@@ -40,8 +40,6 @@ from hodojax.planning.hitting import hitting_costs
 
 _ACTION_CLASSES, _BATCH = 20, 256
 _MOST_SLOW, _STEPS_APART = 64, 3.0
-_PESSIMISM = 0.005
-"""Enough to shun seldom seen actions, and too little to make a gamble look better than they do."""
 _GOAL_RADIUS = 8.0
 """Squared, in units of the softness. Where states are continuous, it takes in the neighbours."""
 
@@ -83,6 +81,7 @@ def train_distance(
     num_steps: int = 1500,
     encoder: nnx.Module | None = None,
     num_prototypes: int | None = None,
+    pessimism: float = 0.0,
     progress: bool | None = None,
 ) -> TrainedDistance:
     """Learn the least expected number of steps between observations.
@@ -96,6 +95,8 @@ def train_distance(
         encoder: an `nnx.Module` from observations to features. A copy is trained.
         num_prototypes: the most states to tell apart. By default each distinct observation if there
             are at most 1,024, and otherwise up to 256.
+        pessimism: as for `MDP.from_transitions`. It chooses the routes, whose steps are then
+            counted without it.
         progress: show a progress bar; by default on a terminal or in a notebook.
     """
     data = as_transitions(transitions)
@@ -103,6 +104,7 @@ def train_distance(
     if not is_eager(data, key, gamma):
         raise ValueError("train_distance counts a model on the host; call it outside jit and vmap.")
     checks.check_scalar(gamma, "gamma", 0, 1, "[)")
+    checks.check_scalar(pessimism, "pessimism", 0, np.inf, "[)")
     for_actions, for_weights, for_prototypes = jax.random.split(key, 3)
     actions, aimed = _classes(data.actions, for_actions), data.actions.ndim == 1
     data = Transitions(data.observations, actions, None, data.next_observations, data.terminals)
@@ -124,7 +126,7 @@ def train_distance(
     if encoder is None and data.observations[0].size <= _MOST_SLOW:
         network.slow = Setting(_slow_inputs(data))
     choose_prototypes(network, data, for_prototypes, num_prototypes)
-    size = _set_costs(network, data, float(gamma), aimed)
+    size = _set_costs(network, data, float(gamma), aimed, float(pessimism))
     graph, whole = nnx.split(network)
     return TrainedDistance(jnp.float32(gamma), size, whole, graph)
 
@@ -161,7 +163,9 @@ def _slow_inputs(data: Transitions) -> Float[Array, "2 inputs"]:
     return jnp.asarray([now.mean(0), weights], jnp.float32)
 
 
-def _set_costs(network: PrototypePsi, data: Transitions, gamma: float, aimed: bool) -> int:
+def _set_costs(
+    network: PrototypePsi, data: Transitions, gamma: float, aimed: bool, pessimism: float
+) -> int:
     """Give the network the costs between its prototypes. Returns how many of those differ."""
     now, then = map(np.asarray, nearest_prototypes(*nnx.split(network), data))
     actions, ends = np.asarray(data.actions), np.asarray(data.terminals)
@@ -169,11 +173,11 @@ def _set_costs(network: PrototypePsi, data: Transitions, gamma: float, aimed: bo
     size, now, then = labels.max() + 1, labels[now], labels[then]
     jumps = far_moves(np.asarray(data.observations), np.asarray(data.next_observations)) & ~ends
     steps = Steps(now, actions, then, np.asarray(data.rewards), ends, jumps, aimed)
-    counted = count_model(steps, (size, network.num_outputs), _PESSIMISM)
+    counted = count_model(steps, (size, network.num_outputs), pessimism)
     if stranded := np.count_nonzero(counted.unseen[then]):
         message = f"{stranded:,} steps lead to states from which none was recorded."
         warnings.warn(f"{message} Those count as traps.", stacklevel=3)
-    model = MDP.from_successors(*counted[:2], costs=counted.absorbing_costs)
+    model = counted.model()
     # A prototype of a continuous space is a small target, and its neighbours make a fair one.
     places = network.prototypes[...]
     near = np.asarray(squared_gaps(places, places) <= _GOAL_RADIUS * network.softness[...])
@@ -193,12 +197,10 @@ def _alike(
     Left apart, each would be a goal that takes several tries to hit.
     """
     places = jnp.pad(network.prototypes[...], [(0, 1), (0, 0)])
-    moves = np.zeros((len(places), network.num_outputs, len(places)), np.float32)
-    np.add.at(moves, (now, actions, then), 1)
-    both = np.concatenate([moves, moves.T], 1)
-    labels = pool(Counts(jnp.asarray(both), jnp.zeros((*both.shape[:2], 2), jnp.float32), places))[
-        1
-    ]
+    shape = len(places), network.num_outputs
+    moves, sums = count_densely(now, actions, then, np.zeros(len(now), np.float32), shape)
+    both = jnp.concatenate([moves, moves.T], 1), jnp.tile(sums, (1, 2, 1))
+    labels = pool(Counts(*both, places))[1]
     return np.unique(labels[:-1], return_inverse=True)[1]
 
 

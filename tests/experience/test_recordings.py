@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import hodojax as hj
 from tests.references import teleport_maze
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(never recorded|seen so seldom|No step was)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(never recorded|No step was)")
 
 
 def walk(episodes=300, length=200, seed=0):
@@ -36,7 +36,7 @@ def test_jittered_cells_give_their_model():
     mdp = hj.MDP.from_transitions(data, cell_size=4)
     assert_array_equal(mdp.positions, 4 * maze.positions)
     assert_allclose(mdp.to_dense(), maze.to_dense(), atol=0.03)
-    assert_allclose(mdp.costs, 1, 0.05)
+    assert_array_equal(mdp.costs, 1)
     assert_allclose(hj.MDP.from_transitions(steps).to_dense(), steps.to_mdp().to_dense(), 1e-6)
 
 
@@ -47,10 +47,10 @@ def test_a_planner_does_not_bet_on_a_few_samples(lucky):
     short = np.arange(len(states)) >= 2000
     data = hj.Transitions(states, short * 1, None, np.where(short, 10, states + 1))
     with pytest.warns(UserWarning, match="9 of the 22 pairs.*from 1 of the 11 states"):
-        mdp = hj.MDP.from_transitions(data)
+        mdp = hj.MDP.from_transitions(data, pessimism=1)
     assert mdp.labels["unseen"].tolist() == [False] * 10 + [True]
     assert hj.hitting_costs(mdp, [10]).cost[0, 0] == pytest.approx(10, 1e-3)
-    assert hj.hitting_costs(hj.MDP.from_transitions(data, pessimism=0), [10]).cost[0, 0] == 1
+    assert hj.hitting_costs(hj.MDP.from_transitions(data), [10]).cost[0, 0] == 1
 
 
 def test_steering_does_not_choose_a_portals_exit():
@@ -76,7 +76,7 @@ def test_an_ogbench_file_has_no_step_between_episodes(hodojax, tmp_path):
     data = hj.load_transitions(tmp_path / "data.npz")
     assert (len(data), data.terminals.any()) == (300 * 199, False)
     assert abs(data.next_observations - data.observations).max() < 0.201
-    mdp = hj.MDP.from_transitions(tmp_path / "data.npz", cell_size=1, pessimism=0)
+    mdp = hj.MDP.from_transitions(tmp_path / "data.npz", cell_size=1)
     ends = mdp.locate([[7.5, 0.5], [0.5, 0.5]])
     solved = hj.hitting_costs(mdp, ends[:1])
     assert solved.cost[0, ends[1]] == pytest.approx(7 / (0.2 * 2 / 3), 0.2)
@@ -127,7 +127,7 @@ def test_an_ending_leads_to_a_sink():
         ({}, {"cell_size": 1e-6}, "Raise cell_size"),
         ({}, {"pessimism": -1}, "pessimism"),
         ({"observations": np.full((400, 2), np.nan)}, {}, "not finite"),
-        ({"observations": np.zeros((400, 2, 2))}, {}, "begin with a position"),
+        ({"observations": np.zeros((400, 2, 2))}, {"cell_size": 1}, "begin with a position"),
         ({"actions": np.zeros((9, 2))}, {}, "differ in length"),
     ],
 )

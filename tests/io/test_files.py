@@ -186,7 +186,7 @@ def test_bad_distances(write, text, message):
     [
         "0,1,2\n2,0,1\n",
         "\ufeffRun 7\r\n\r\nState;Action;Next State\r\n0;1;2\r\n\r\n2;0;1\r\n",
-        "note,next_states,actions,states,done\nx,2,1,0,False\ny,1.0,0,2,FALSE\n",
+        ",next_states,actions,states,done\n0,2,1,0,False\n1,1.0,0,2,FALSE\n",
     ],
 )
 def test_transitions_as_people_save_them(tmp_path, text):
@@ -201,8 +201,8 @@ def test_transitions_as_people_save_them(tmp_path, text):
     [
         ("0,1,0,2\n", "needs a header"),
         ("to,by,from\n0,1,2\n", "needs a header"),
-        ("s,a,s'\n0,1\n", "next state on line 2 is ''"),
-        ("s,a,s'\n0,1.5,2\n", "action on line 2"),
+        ("s,a,s'\n0,1\n", "s' on line 2 is ''"),
+        ("s,a,s'\n0,1.5,2\n", "a on line 2"),
         ("s,a,s'\n", "no transitions"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Learning any kind of distance by planning on counted transitions (Kearns and Singh, 1999)."""
+"""Learning any kind of distance by planning on a sample of each row (Kearns and Singh, 1999)."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 
 import hodojax as hj
 from hodojax._runtime.progress import progress_bar
+from hodojax.experience.simulation import growing_samples
 
 _CURVE_POINTS = 12
 
@@ -23,17 +24,11 @@ def plan_on_counts(
     pairs = max(int(np.isfinite(mdp.costs).sum()), 1)
     if steps < pairs:
         raise ValueError(f"steps must be at least {pairs:,}, one for each state and action.")
-    rows = np.array(mdp.probabilities, float)
-    rows /= rows.sum(-1, keepdims=True)
-    # NumPy gives the last outcome whatever rounding leaves, so that must be a possible one.
-    order = np.argsort(rows, -1)
-    rising, back = np.take_along_axis(rows, order, -1), np.argsort(order, -1)
     each = np.unique(np.geomspace(1, steps // pairs, _CURVE_POINTS).round().astype(int))
-    rng, counts, errors = np.random.default_rng(seed), np.zeros(rows.shape), []
+    errors = []
     with progress_bar("Learning", each[-1] * pairs, progress) as report:
-        for more, done in zip(np.diff(each, prepend=0), each, strict=True):
-            counts += np.take_along_axis(rng.multinomial(more, rising), back, -1)
-            planned = solve(mdp.replace(probabilities=(counts / done).astype(mdp.dtype)))
+        for done, sample in zip(each, growing_samples(mdp, each, seed), strict=True):
+            planned = solve(sample)
             both = np.isfinite(planned.cost) & np.isfinite(exact) & (exact > 0)
             errors.append(abs(planned.cost[both] / exact[both] - 1).sum() / max(both.sum(), 1))
             report(done * pairs)

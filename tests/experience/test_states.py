@@ -1,0 +1,120 @@
+"""What a recording's states and actions are taken to be, and that its costs are not inflated."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import hodojax as hj
+from tests.experience.test_episodes import played
+from tests.experience.test_recordings import walk
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(never recorded|No step was)")
+KEY, FOUR = jax.random.key(0), hj.envs.four_rooms()
+
+
+def sampled(mdp, num_steps):
+    return jax.device_get(hj.Transitions.from_mdp(mdp, KEY, num_steps=num_steps))
+
+
+@pytest.fixture(scope="module")
+def rooms():
+    maze = hj.envs.rooms(3, 7, slip=0.2)
+    steps = sampled(maze, 200_000)
+    return np.asarray(maze.positions), steps, np.asarray(steps.to_mdp().to_dense())
+
+
+@pytest.mark.parametrize(
+    "observe",
+    [
+        lambda s: s,
+        lambda s: np.eye(104, dtype="f")[s],
+        lambda s: np.eye(104, dtype=bool)[s].reshape(-1, 8, 13),
+        lambda s: np.c_[np.asarray(FOUR.positions)[s], s % 3],
+        lambda s: s - 50,
+    ],
+)
+def test_a_few_steps_of_a_sure_maze_give_the_maze(observe):
+    mdp = hj.MDP.from_transitions(sampled(FOUR, 5000).map(observe))
+    assert_array_equal(mdp.to_dense(), FOUR.to_dense())
+    assert_array_equal(mdp.costs, 1)
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset", "noise"),
+    [(1 / 24, 0, 0), (0.1, 0, 1e-6), (1, 0, 0.3), (1 / 24, 0.37, 0.3), (7, -3, 0.45), (1, 0, 0.49)],
+)
+def test_coordinates_give_their_own_cells(rooms, scale, offset, noise):
+    (places, steps, counted), rng = rooms, np.random.default_rng(0)
+
+    def observe(states):
+        return np.float32(scale * (places[states] + rng.uniform(-noise, noise, (len(states), 2))))
+
+    mdp = hj.MDP.from_transitions(steps.map(lambda states: observe(states) + offset))
+    assert_array_equal(mdp.locate(scale * places + offset), np.arange(451))
+    assert_allclose(mdp.to_dense(), counted, 1e-6)
+    assert_array_equal(mdp.costs, 1)
+
+
+def test_an_action_that_was_seldom_taken_costs_one_step():
+    states = np.repeat(np.arange(20), 1030)
+    forward = np.tile(np.arange(1030) < 30, 20)
+    data = hj.Transitions(states, 1 * forward, None, np.clip(states + 2 * forward - 1, 0, 19))
+    assert hj.hitting_costs(hj.MDP.from_transitions(data), [19]).cost[0, 0] == 19
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "MountainCar-v0"])
+def test_a_speed_is_not_taken_for_a_position(name):
+    log = played(name)
+    with pytest.raises(ValueError, match="pass cell_size"):
+        hj.MDP.from_transitions(log)
+    assert hj.MDP.from_transitions(log, cell_size=0.25).positions.shape[1] == 2
+
+
+def test_more_steps_support_finer_cells():
+    sizes = []
+    for episodes in (50, 2000):
+        centres = np.asarray(hj.MDP.from_transitions(walk(episodes)).positions)
+        sizes.append(np.diff(np.unique(centres[:, 0])).min())
+    assert sizes == [0.25, 0.125]
+
+
+def test_one_hot_actions_keep_their_slips():
+    steps = sampled(hj.envs.gridworld("...\n...", slip=0.4), 5000)
+    hot = hj.Transitions(
+        steps.observations, np.eye(4)[steps.actions], None, steps.next_observations
+    )
+    assert_array_equal(hj.MDP.from_transitions(hot).to_dense(), steps.to_mdp().to_dense())
+
+
+def test_a_heading_stands_in_for_an_action_only_on_request():
+    rows = walk(20)
+    rows["actions"] = np.tile(rows["actions"], 2)
+    with pytest.raises(ValueError, match="no directions in a plane"):
+        hj.MDP.from_transitions(rows)
+    assert hj.MDP.from_transitions(rows, cell_size=1).num_actions == 8
+
+
+@pytest.mark.parametrize("name", ["log.npz", "log.csv"])
+def test_the_commands_solve_one_model(hodojax, tmp_path, name):
+    rows = {"state": [0, 1, 1, 2], "action": [0, 0, 0, 0], "next_state": [1, 1, 2, 0]}
+    np.savez(tmp_path / "log.npz", **rows)
+    lines = [",".join(rows), *(",".join(map(str, x)) for x in zip(*rows.values(), strict=True))]
+    (tmp_path / "log.csv").write_text("\n".join(lines))
+    for command in (["analyze"], ["learn", "--steps", "9000"]):
+        status, out, error = hodojax(*command, name)
+        assert (status, "Counted from 4 transitions" in out) == (0, True), error
+    costs = np.load("hodojax-out/results.npz")["cost"], np.load("hodojax-out/learned.npz")["exact"]
+    assert_allclose(costs, [[[0, 3, 1], [1, 0, 2], [3, 2, 0]]] * 2)
+
+
+@pytest.mark.parametrize("name", ["log.npz", "log.csv"])
+def test_a_refusal_names_the_flag_that_mends_it(hodojax, tmp_path, name):
+    rows = {"state": [0, 1], "action": [0, 0], "next_state": [1, 0], "weight": [3, 4]}
+    np.savez(tmp_path / "log.npz", **rows)
+    (tmp_path / "log.csv").write_text("state,action,next_state,weight\n0,0,1,3\n1,0,0,4\n")
+    status, _, error = hodojax("bisim", name)
+    assert (status, "Pass --column 'weight=ignore'" in error) == (2, True)
+    status, out, _ = hodojax("bisim", name, "--column", "weight=ignore")
+    assert (status, "Counted from 2 transitions" in out) == (0, True)
+    assert hj.load("log.npz", columns={"weight": "ignore"}).num_states == 2
