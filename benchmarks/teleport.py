@@ -19,6 +19,8 @@ from benchmarks import harness, teleport_data
 from benchmarks.teleport_data import Agent
 
 GAMMA = 0.9999
+_PESSIMISM = 0.005
+"""Enough to shun seldom seen actions, and too little to make a gamble look better than they do."""
 _NOISE, _LAST_LEG, _STEP, _BALL, _PORTAL = 0.5, 2.0, 0.2, 0.7, 1.5
 _REMEMBERED, _NEIGHBOURS, _BEST, _HELD = 100_000, 256, 8, 3
 
@@ -108,7 +110,7 @@ def run(kind: str, options: argparse.Namespace) -> None:
     tasks = teleport_data.other_tasks() if options.other_tasks else teleport_data.published_tasks()
     test = partial(teleport_data.success, tasks=tasks, episodes=options.episodes)
     harness.heading(f"{kind}: {len(data):,} transitions, {options.episodes} episodes of each task")
-    for name, pessimism in (("counted model", 1), ("default counts", 0)):
+    for name, pessimism in (("pessimism=1", 1), ("the default estimate", 0)):
         with warnings.catch_warnings(action="ignore"):
             mdp = hj.MDP.from_transitions(data, pessimism=pessimism)
         show(name, [test(planner(mdp, seed), seed=seed) for seed in range(options.seeds)])
@@ -116,7 +118,7 @@ def run(kind: str, options: argparse.Namespace) -> None:
     exact = np.where(exact < 0.5 / (1 - GAMMA), exact, np.inf)  # Leaves out the sealed cell.
     wins, scores, start = [], [], time.perf_counter()
     for seed in range(options.seeds):
-        distance = hj.train_distance(data, jax.random.key(seed), gamma=GAMMA)
+        distance = hj.train_distance(data, jax.random.key(seed), gamma=GAMMA, pessimism=_PESSIMISM)
         scores.append(hj.score(distance.cost(centres, centres), exact))
         wins.append(test(descender(distance, data, seed), seed=seed))
     show("train_distance", wins)

@@ -13,7 +13,7 @@ Points = Float[np.ndarray, "n 2"]
 _SAMPLE = 100_000
 _MOST_CELLS = 10**8
 """In the box around the recording."""
-_LEAST_EXITS, _MOST_STEPS_ACROSS, _LEAST_CELLS_ACROSS = 30, 10, 16
+_MOST_STEPS_ACROSS, _LEAST_CELLS_ACROSS = 14, 16
 _MOST_PERIODS, _FITS = 2**14, 4
 
 
@@ -56,8 +56,8 @@ def _has_speed(now: Points, then: Points) -> bool:
     return bool(sizes.max() > 4 * sizes.min() or explained.any())
 
 
-def lattice_of(now: Points, then: Points, size: float | None, num_actions: int) -> Lattice:
-    """The lattice round which the points cluster, or else the finest that they can fill."""
+def lattice_of(now: Points, then: Points, size: float | None, least_exits: int) -> Lattice:
+    """The lattice round which the points cluster, or the finest whose cells are left so often."""
     rows = fixed_sample(len(now), _SAMPLE)
     before, after = now[rows].astype(float), then[rows].astype(float)
     lengths = np.linalg.norm(after - before, axis=1)
@@ -70,8 +70,7 @@ def lattice_of(now: Points, then: Points, size: float | None, num_actions: int) 
     found = _aligned(before, 2 ** np.round(np.log2(step)))
     while 2 * found.size <= largest:
         here, there = (_keys(points, found) for points in (before, after))
-        exits = len(now) * np.mean(here != there) / (len(np.unique(here)) * num_actions)
-        if exits >= _LEAST_EXITS:
+        if len(now) * np.mean(here != there) >= least_exits * len(np.unique(here)):
             break
         found = _aligned(before, 2 * found.size)
     return found

@@ -18,6 +18,8 @@ from hodojax.model.mdp import MDP
 
 DIRECTIONS = 8
 _MOST_ACTIONS, _MOST_NAMED = 64, 8
+_EXITS_TO_ESTIMATE, _EXITS_TO_ACT = 30, 100
+"""For each cell and action. To act, one must have seen the rare outcomes too."""
 
 
 class Estimate(NamedTuple):
@@ -64,7 +66,8 @@ def estimate(data: Transitions, cell_size: float | None = None, pessimism: float
         if cell_size is None:
             cells.check_positions(now, then)
         now, then = cells.plane(now), cells.plane(then)
-        lattice = cells.lattice_of(now, then, cell_size, num_actions)
+        exits = _EXITS_TO_ACT if pessimism else _EXITS_TO_ESTIMATE
+        lattice = cells.lattice_of(now, then, cell_size, exits * num_actions)
         here, there, places = cells.cells_of(now, then, lattice)
         size, among = len(places), f"cells of size {lattice.size:.3g}"
         jumps = far_moves(now, then) & ~data.terminals
