@@ -33,6 +33,7 @@ bool Model::build(const Table<T>& table, Objective objective, const std::vector<
   const bool value = objective == Objective::kValue, cost = objective == Objective::kCost;
   const T* durations = objective == Objective::kSuccessor ? table.costs : table.durations;
   const bool discounted = table.complement > 0;
+  const bool adds_costs = cost || objective == Objective::kSuccessor;
   bool valid = table.gamma >= 0 && table.complement >= 0 && (discounted || !value);
   if (durations)
     decay = table.gamma > 0.5 ? -std::log1p(-table.complement) : -std::log(table.gamma);
@@ -42,7 +43,8 @@ bool Model::build(const Table<T>& table, Objective objective, const std::vector<
   suspect = pays = false;
   widest = 0;
   for (int row = 0; row < states * actions; ++row) {
-    valid &= table.costs[row] >= 0 && std::abs(table.rewards[row]) < kInf<T>;
+    valid &= adds_costs ? table.costs[row] >= 0 : table.costs[row] > -kInf<T>;
+    valid &= std::abs(table.rewards[row]) < kInf<T>;
     double total = 0;
     int count = 0;
     for (int i = row * width; i < (row + 1) * width; ++i) {

@@ -55,11 +55,8 @@ Outcome solve(const Table<T>& table, Task<T> task, int goals, Worker<T>& own, Sp
   task.plan = &plan;
   plan.node_of.clear();
   bool valid = plan.whole.build(table, task.objective, plan.node_of, goals >= 4 && states > 64);
-  for (int row = 0; row < goals; ++row) {
-    if (task.goal_states) valid &= task.goal_states[row] >= 0 && task.goal_states[row] < states;
-    const bool* set = task.goal_sets + (task.goal_sets ? size_t(row) * states : 0);
-    if (set) valid &= std::find(set, set + states, true) != set + states;
-  }
+  for (int row = 0; task.goal_states && row < goals; ++row)
+    valid &= task.goal_states[row] >= 0 && task.goal_states[row] < states;
   if (!valid || !(task.chance_bound < 1)) {
     std::fill_n(task.values, size_t(goals) * states, std::numeric_limits<T>::quiet_NaN());
     std::fill_n(task.policy, size_t(goals) * states, -1);

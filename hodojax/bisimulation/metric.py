@@ -123,8 +123,8 @@ def _solve(
     """The metric of `mdp`, which is `source` under a policy whose mixing took `roundings`."""
     given = mdp, discount.gamma
     source, mdp, discount, accuracy = jax.lax.stop_gradient((source, mdp, discount, accuracy))
-    valid = is_valid(source) & is_valid(mdp) & jnp.isfinite(mdp.costs).all()
-    valid &= (discount.gamma >= 0) & (discount.complement > 0)
+    valid = is_valid(source, adds_costs=False) & is_valid(mdp, adds_costs=False)
+    valid &= jnp.isfinite(mdp.costs).all() & (discount.gamma >= 0) & (discount.complement > 0)
     eps, tiny = epsilon(mdp.dtype), jnp.finfo(mdp.dtype).tiny
     rewards, reward_error, up, down = scale(mdp.rewards)
     if roundings:  # Mixing rounds each reward, and rewards can be far larger than their gaps.

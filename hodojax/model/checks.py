@@ -15,9 +15,9 @@ ROW_TOLERANCE = 1e-4
 _PAIR = "state", "action"
 
 
-def is_cost(costs: AnyArray) -> AnyArray:
-    """Which numbers a model may hold as costs. Constructors, solvers and readers all ask here."""
-    return costs >= 0
+def is_cost(costs: AnyArray, adds_costs: bool = True) -> AnyArray:
+    """Which costs a method can take. One that does not add them up asks only if they are inf."""
+    return costs >= 0 if adds_costs else costs > -np.inf
 
 
 def is_distribution(rows: Float[Array, "... outcomes"]) -> Bool[Array, ""]:
@@ -119,11 +119,22 @@ def repair_unavailable(
 
 
 def check_payoffs(rewards: AnyArray, costs: AnyArray, axes: Axes = _PAIR) -> None:
-    """Rewards must be finite, and costs as `is_cost` says."""
+    """Rewards must be finite. A cost is negative only in a model whose rewards are its costs."""
     message = "The reward at {place} is {value}; it must be finite, or -inf if it is unavailable."
     refuse(~(abs(rewards) < np.inf), rewards, message, axes)
     message = "The cost at {place} is {value}; costs must be 0 or more, or inf."
-    refuse(~is_cost(costs), costs, message, axes)
+    refuse(~is_cost(costs) & (costs != 0 - rewards), costs, message, axes)
+
+
+def refuse_negative_costs(costs: AnyArray, axes: Axes = _PAIR) -> None:
+    """For methods that add costs up, since circling at a gain would have no least cost."""
+    message = (
+        "The cost at {place} is {value}, and hitting costs need costs of 0 or more. Ask for "
+        "discounted values, or count steps: use mdp.replace(costs=1), or read the file with "
+        "reward_model=False."
+    )
+    if not is_traced(costs):
+        refuse(np.asarray(costs) < 0, np.asarray(costs), message, axes)
 
 
 def refuse_free_steps(costs: AnyArray, method: str) -> None:
@@ -132,6 +143,7 @@ def refuse_free_steps(costs: AnyArray, method: str) -> None:
         f"The action at {{place}} is a free step, and {method} needs costs above 0. Give such "
         "steps a small cost."
     )
+    refuse_negative_costs(costs)
     if not is_traced(costs):
         refuse(np.asarray(costs) == 0, np.asarray(costs), message)
 

@@ -3,13 +3,13 @@
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from hodojax._runtime.arrays import Numbers, as_host_array, is_traced, to_device
-from hodojax._runtime.checks import check_indices, refuse
+from hodojax._runtime.arrays import Numbers, as_host_array, to_device
+from hodojax._runtime.checks import check_indices
 from hodojax._runtime.memory import require_memory
 from hodojax.model.mdp import MDP
 
 Goals = Int[Array, "goals"] | Bool[Array, "goals states"]
-"""State numbers, or a mask of goal sets."""
+"""State numbers, or a mask of goal sets. No run reaches an empty set."""
 
 
 def checked_goals(mdp: MDP, given: Numbers | None) -> Goals:
@@ -29,6 +29,4 @@ def checked_goals(mdp: MDP, given: Numbers | None) -> Goals:
     )
     if not is_mask:
         check_indices(goals, "goal", 0, num_states - 1, ("position",))
-    elif not is_traced(goals):
-        refuse(~goals.any(1), goals.sum(1), "The mask holds no state at {place}.", ("goal set",))
     return to_device(goals, bool if is_mask else np.int32)

@@ -37,7 +37,8 @@ class MDP:
         probabilities: beside `successors`, or the matrix P[s, a, s'].
         rewards: for discounted problems. A given reward of `-inf` becomes a cost of `inf`.
         costs: 0 or more, for hitting costs. `inf` marks an action as unavailable. Its reward and
-            row may then be anything, and are replaced if they are invalid.
+            row may then be anything, and are replaced if they are invalid. A cost that is minus
+            its reward may be negative, and the model then has no hitting costs.
         positions: a point for each state, for pictures and `locate`. On a grid, (row, column).
         initial: the start distribution.
         state_names: a name for each state.
@@ -260,10 +261,10 @@ def with_finite_rewards(mdp: MDP, rewards: Float[Array, "states actions"]) -> MD
     return mdp
 
 
-def is_valid(mdp: MDP) -> Bool[Array, ""]:
+def is_valid(mdp: MDP, adds_costs: bool = True) -> Bool[Array, ""]:
     """The constructor's checks as a flag, for models that were built from traced values."""
     valid = checks.is_distribution(mdp.probabilities)
-    valid &= jnp.all(checks.is_cost(mdp.costs)) & jnp.all(jnp.isfinite(mdp.rewards))
+    valid &= jnp.all(checks.is_cost(mdp.costs, adds_costs)) & jnp.all(jnp.isfinite(mdp.rewards))
     if mdp.successors is not None:
         valid &= jnp.all((mdp.successors >= 0) & (mdp.successors < mdp.num_states))
     return valid

@@ -135,11 +135,20 @@ def compact(mdp: MDP) -> MDP:
     return _unflatten(None, (mdp.choices, mdp.split, None, None, {}))
 
 
-def is_valid_model(mdp: MDP) -> jax.Array:
+def is_valid_model(mdp: MDP, adds_costs: bool = True) -> jax.Array:
     """`is_valid`, without padding. A ragged model's rows were concrete, and so were checked."""
     if not isinstance(mdp, RaggedMDP):
-        return is_valid(mdp)
-    return checks.is_cost(mdp.choices.costs).all() & jnp.isfinite(mdp.choices.rewards).all()
+        return is_valid(mdp, adds_costs)
+    rows = mdp.choices
+    return checks.is_cost(rows.costs, adds_costs).all() & jnp.isfinite(rows.rewards).all()
+
+
+def refuse_negative_costs(mdp: MDP) -> None:
+    """Raise for a model that is known to have no hitting costs, without padding it."""
+    if isinstance(mdp, RaggedMDP):
+        checks.refuse_negative_costs(mdp.choices.costs, partial(_place, mdp.choices))
+    else:
+        checks.refuse_negative_costs(mdp.costs)
 
 
 def per_choice(mdp: MDP) -> tuple[AnyArray, AnyArray, jax.Array, jax.Array]:
@@ -155,7 +164,7 @@ def restricted(
 ) -> MDP:
     """The model with only the actions for which `keeps(state, action)`. If invalid, it stays so."""
     states, actions, _, costs = per_choice(mdp)
-    costs = jnp.where(keeps(states, actions) | ~checks.is_cost(costs), costs, jnp.inf)
+    costs = jnp.where(keeps(states, actions) | ~checks.is_cost(costs, False), costs, jnp.inf)
     costs = jnp.where(valid, costs, jnp.nan)
     if not isinstance(mdp, RaggedMDP):
         return unchecked(mdp.successors, mdp.probabilities, mdp.rewards, costs)
@@ -185,15 +194,18 @@ def _picked(choices: Choices, values: Any) -> Any:
     return (jnp.asarray(values) if is_traced(states) else values)[states, actions]
 
 
-def _checked_payoffs(choices: Choices, dtype: np.dtype, rewards: Any, costs: Any) -> dict[str, Any]:
-    def place(choice: int, _: int) -> str:
-        if is_traced(first := as_host_array(choices.first_choice, "choices")):
-            return f"choice {choice}"
-        state = np.searchsorted(first, choice, "right") - 1
-        return f"state {state}, action {choice - first[state]}"
+def _place(choices: Choices, choice: int, *_: int) -> str:
+    if is_traced(first := as_host_array(choices.first_choice, "choices")):
+        return f"choice {choice}"
+    state = np.searchsorted(first, choice, "right") - 1
+    return f"state {state}, action {choice - first[state]}"
 
+
+def _checked_payoffs(choices: Choices, dtype: np.dtype, rewards: Any, costs: Any) -> dict[str, Any]:
     given = as_host_array(rewards, "rewards"), as_host_array(costs, "costs")
-    rewards, costs = checks.payoffs(*given, (len(choices.costs), 1), dtype, place)
+    rewards, costs = checks.payoffs(
+        *given, (len(choices.costs), 1), dtype, partial(_place, choices)
+    )
     return {"rewards": to_device(rewards[:, 0], dtype), "costs": to_device(costs[:, 0], dtype)}
 
 

@@ -14,7 +14,7 @@ from hodojax._runtime.results import result
 from hodojax.model.goals import Goals, checked_goals
 from hodojax.model.mdp import MDP
 from hodojax.model.policies import check_policy, follow, is_mixed, mixing_roundings
-from hodojax.model.ragged import compact, is_valid_model, refuse_dead_ends
+from hodojax.model.ragged import compact, is_valid_model, refuse_dead_ends, refuse_negative_costs
 from hodojax.planning.discounted import action_values, solve_values
 from hodojax.planning.dispatch import solved
 from hodojax.planning.equation import Objective, Problem, Solution, has_bits
@@ -56,6 +56,7 @@ def policy_costs(
     The other arguments are those of `hitting_costs`.
     """
     mdp, throw = compact(mdp), check_flag(throw, "throw")
+    refuse_negative_costs(mdp)
     targets = checked_goals(mdp, goals)
     actions = check_policy(mdp, policy, num_goals=len(targets))
     discount = Discount.of(gamma, mdp.dtype, allow_one=True)
@@ -117,4 +118,5 @@ def _values(mdp: MDP, policy: jax.Array, discount: Discount, accuracy: Accuracy)
             bound, jnp.maximum(abs(found.value).max(), size / discount.complement)
         )
     q = action_values(mdp, found.value, discount)
-    return nan_unless(is_valid_model(mdp), PolicyValues(found.value, q, bound, converged))
+    valid = is_valid_model(mdp, adds_costs=False)
+    return nan_unless(valid, PolicyValues(found.value, q, bound, converged))

@@ -17,7 +17,7 @@ from hodojax._runtime.memory import require_memory
 from hodojax._runtime.results import result
 from hodojax.model.goals import Goals, checked_goals
 from hodojax.model.mdp import MDP, dynamics, is_valid, unchecked
-from hodojax.model.ragged import compact
+from hodojax.model.ragged import compact, refuse_negative_costs
 from hodojax.planning.dispatch import placed, solved
 from hodojax.planning.equation import Objective, Problem, Solution
 from hodojax.planning.ragged import narrowed, restored
@@ -60,6 +60,7 @@ def hitting_costs(
 
     Args:
         goals: None for every state, state numbers [G], or a boolean mask [G, S] of goal sets.
+            A set may be empty, and is then never reached.
         kind: how chance is counted. All four agree where no move is left to it.
             "expected": the least expected cost among the policies that surely arrive.
             "given-arrival": make arrival as likely as possible, and then the mean cost of the runs
@@ -78,6 +79,7 @@ def hitting_costs(
     """
     mdp, throw = compact(mdp), check_flag(throw, "throw")
     check_choice(kind, "kind", get_args(Kind))
+    refuse_negative_costs(mdp)
     if kind == "successor":
         check_scalar(gamma, 'For kind="successor", gamma', 0, 1, "()")
     if kind == "given-arrival" and (is_traced(gamma) or gamma != 1):
@@ -99,6 +101,7 @@ def goal_q_values(
     be goals, so their other actions keep their costs.
     """
     mdp, costs = dynamics(mdp), as_array(cost, "cost")
+    refuse_negative_costs(mdp)
     check_shape(costs, "cost [goals, states]", (None, mdp.num_states))
     size = costs.size * mdp.num_actions * mdp.dtype.itemsize
     require_memory(size, f"Q-values for {len(costs):,} goals", "Pass fewer rows of cost.")

@@ -45,13 +45,12 @@ def solve(
 ) -> Solution:
     """All the goals, a block at a time."""
     mdp, (gamma, complement) = problem.mdp, problem.discount
-    valid = is_valid(mdp) & (gamma >= 0) & (complement >= 0) & (problem.chance_bound < 1)
+    valid = is_valid(mdp, adds_costs=objective in (Objective.COST, Objective.SUCCESSOR))
+    valid &= (gamma >= 0) & (complement >= 0) & (problem.chance_bound < 1)
     if objective == Objective.VALUE:
         valid &= (complement > 0) & (mdp.costs < jnp.inf).any(1).all()
-    else:
-        valid &= jnp.all(
-            (goals >= 0) & (goals < mdp.num_states) if goals.ndim == 1 else goals.any(1)
-        )
+    elif goals.ndim == 1:
+        valid &= jnp.all((goals >= 0) & (goals < mdp.num_states))
     accuracy = accuracy._replace(max_iterations=jnp.where(valid, accuracy.max_iterations, 1))
     most = max(block_size(mdp.costs.size * mdp.dtype.itemsize, len(goals)), tuning.LEAST_GOALS)
     count = -(-len(goals) // most)

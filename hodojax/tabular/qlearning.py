@@ -264,7 +264,8 @@ def _assemble(
 ) -> QLearner:
     num_envs, all_goals, recorded, restricted = flags
     available = jnp.isfinite(mdp.costs)
-    valid = is_valid(mdp) & (gamma >= 0) & (gamma < 1 if goals is None else gamma <= 1)
+    valid = is_valid(mdp, adds_costs=False)
+    valid &= (gamma >= 0) & (gamma < 1 if goals is None else gamma <= 1)
     if goals is not None:
         valid &= jnp.all((goals >= 0) & (goals < mdp.num_states)) & jnp.all(mdp.costs > 0)
     if initial is not None:

@@ -119,7 +119,6 @@ def test_rounded_rows_are_normalised():
         ({"goals": [-1]}, "out of range"),
         ({"goals": [0.5]}, "integer"),
         ({"goals": [True] * 4}, r"mask \[G, 4\]"),
-        ({"goals": [[False] * 4]}, "no state"),
         ({"gamma": 1.5}, "gamma"),
         ({"tol": 0}, "tol"),
         ({"tol": "tight"}, "tol"),

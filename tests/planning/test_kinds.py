@@ -142,3 +142,27 @@ def test_vmap_marks_only_the_members_that_fail(kind):
 
     half = {"chance": 0.5, "expected": np.inf, "successor": 2}.get(kind, 1)
     assert_allclose(jax.vmap(first)(np.array([0.5, 1, 1.5])), [half, 1, np.nan], 1e-6)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_empty_goal_set_is_never_reached(kind):
+    mdp = small([(0, {1: 1}), (2, {2: 0.5, 0: 0.5})], [(0, {0: 1})])
+    values, policy, _ = solve(mdp, kind, np.arange(6) == np.array([[2], [-1]]))
+    assert_array_equal(values[1], 0 if kind == "chance" else np.inf)
+    assert_array_equal(policy[1], -1)
+    assert_allclose(values[0], solve(mdp, kind)[0][2], 1e-5)
+
+
+@pytest.mark.kernels
+def test_a_gain_has_values_and_chances_but_no_hitting_costs():
+    mdp = small([(5, {1: 1})], [(3, {2: 0.5, 3: 0.5})])
+    costs = np.array(mdp.costs) * [[1], [-1], [0], [0], [0], [0]]
+    mdp, first = mdp.replace(rewards=-costs, costs=costs), np.zeros(6, int)
+    assert_allclose(hj.value_iteration(mdp, GAMMA).value[0], -5 + GAMMA * 3, 1e-5)
+    assert_allclose(hj.policy_values(mdp, first, GAMMA).value[0], -5 + GAMMA * 3, 1e-5)
+    assert_allclose(solve(mdp, "chance")[0][2, 0], 0.5, 1e-5)
+    for refused in (hj.hitting_costs, lambda mdp: hj.policy_costs(mdp, first, [2])):
+        with pytest.raises(ValueError, match="state 1, action 0 is -3"):
+            refused(mdp)
+    assert np.isnan(jax.jit(hj.hitting_costs)(mdp).cost).all()
