@@ -2,6 +2,7 @@
 
 - `models`: `load` and `save`, which pick `cassandra`, `maps`, `prism` or `storm` by the
   extension. The last two read their text with `lines`, and build their models with `explicit`.
+  `parts` finds the files that belong to a `.tra`.
 - `distances`, `transitions`: the two kinds of table, whose cells `tables` reads.
 - `gymnasium`, `minigrid`, `ogbench`: models of live environments.
 - `reading`: what all of them share.

@@ -2,17 +2,18 @@
 
 import math
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from hodojax._runtime.arrays import first_index, float_dtype
+from hodojax._runtime.arrays import first_index
 from hodojax._runtime.memory import require_memory
-from hodojax.io.reading import naming
-from hodojax.model.checks import ROW_TOLERANCE, is_cost
+from hodojax.io import explicit
+from hodojax.io.explicit import RewardModel
+from hodojax.io.reading import STEPS, naming, read_text
+from hodojax.model.checks import ROW_TOLERANCE
 from hodojax.model.mdp import MDP
 from hodojax.model.process import HiddenProcess
 
@@ -42,41 +43,36 @@ class _Statement(NamedTuple):
         return ValueError(f"Line {line}: {message}")
 
 
-def read_mdp(path: Path) -> MDP:
+def read_mdp(path: Path, reward_model: RewardModel = None) -> tuple[MDP, str]:
     """The underlying MDP, with payoffs averaged over the next state and the observation."""
     file = _File(path)
     moves = file.probabilities("t")
-    paid, costs = file.payoffs(moves), None
-    if file.holds_costs:
-        unheld = ~is_cost(paid) | ((paid > 0) & (paid < np.finfo(float_dtype()).tiny))
-        if unheld.any():
-            warnings.warn(
-                f"{path}: The cost for {file.place('r', first_index(unheld))} is "
-                f"{paid[unheld][0]:g}, which a model cannot hold. Hitting costs count 1 for each "
-                f"such step ({unheld.sum():,} in all), so they may differ from the file's; the "
-                "rewards are exact. Set your own with mdp.replace(costs=...).",
-                stacklevel=4,
-            )
-        paid, costs = -paid, np.where(unheld, 1, paid).T
-    names = file.listed("states")
-    return MDP.from_dense(
-        moves, paid.T, costs=costs, layout="ASS", initial=file.start, state_names=names
+    paid, priced = file.payoffs(moves).T, file.gives_costs(reward_model)
+    mdp = MDP.from_dense(
+        moves,
+        0 - paid if file.holds_costs else paid,
+        costs=paid if priced else None,
+        layout="ASS",
+        initial=file.start,
+        state_names=file.listed("states"),
     )
+    why = "as asked" if file.holds_costs else "since the file's values are rewards"
+    return mdp, "The costs are the file's values." if priced else f"{STEPS}, {why}."
 
 
-def read_process(path: Path) -> HiddenProcess:
+def read_process(path: Path, reward_model: RewardModel = None) -> HiddenProcess:
     """The process. A file without observations shows its state."""
     file = _File(path)
     moves = file.probabilities("t")
-    if file.holds_costs:
+    if file.gives_costs(reward_model):
         paid = file.payoffs(moves)
         # Staying put never helps to arrive, so it does no harm to charge for it.
         stays = (moves.diagonal(axis1=1, axis2=2) > 0) & (np.count_nonzero(moves, axis=-1) == 1)
         if (lost := ~np.isclose(paid, 1) & ~(stays & (paid == 0))).any():
-            warnings.warn(
-                f"{path}: The cost for {file.place('r', first_index(lost))} is {paid[lost][0]:g}, "
-                "but a process with hidden state counts 1 for every step. hj.load keeps the costs.",
-                stacklevel=3,
+            raise ValueError(
+                f"The cost for {file.place('r', first_index(lost))} is {paid[lost][0]:g}, and a "
+                "process with hidden state can only count steps. Ask for that with "
+                "reward_model=False."
             )
     return HiddenProcess.classical(
         moves.swapaxes(0, 1),
@@ -96,7 +92,7 @@ class _File:
         self.tables: dict[str, np.ndarray] = {}
         self.lines: dict[str, np.ndarray] = {}  # Where each row of a table was last written.
         self.holds_costs, self.start = False, np.zeros(0)
-        for statement in _statements(path.read_text("utf-8-sig")):
+        for statement in _statements(read_text(path)):
             keyword, text, _ = statement
             if not text.strip():
                 raise statement.error(f"Nothing follows '{keyword}:'. Is the file cut short?")
@@ -119,6 +115,10 @@ class _File:
     @property
     def is_hidden(self) -> bool:
         return "observations" in self.counts
+
+    def gives_costs(self, reward_model: RewardModel) -> bool:
+        """With `values: cost` the file has one reward model, which has no name."""
+        return explicit.chosen([""] * self.holds_costs, reward_model) is not None
 
     def table(self, name: str) -> np.ndarray:
         """Rewards have no length along the next state or observation until a line needs it."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from hodojax._runtime.checks import refuse
 from hodojax._runtime.memory import require_memory
+from hodojax.io.reading import STEPS
 from hodojax.model.choices import owners
 from hodojax.model.mdp import MDP
 
@@ -59,33 +60,65 @@ def check_labels(count: int, num_states: int) -> None:
     require_memory(3.0 * count * num_states, what, "Export fewer labels.")
 
 
+def costs_origin(name: str | None, wanted: RewardModel, files: Collection[str] = ()) -> str:
+    """Where the costs came from, given the reward model that was chosen."""
+    if name is None:
+        return f"{STEPS}, {'as asked' if wanted is False else 'since it has no reward model'}."
+    model = f"the reward model {name!r}" if name else "the unnamed reward model"
+    return f"The costs are {model}{', from ' * bool(files)}{' and '.join(files)}."
+
+
 def mean_rewards(P: Any, rows: np.ndarray, targets: np.ndarray, paid: np.ndarray) -> np.ndarray:
-    """Each row's mean, under a CSR matrix that may repeat entries, of rewards for some entries."""
+    """Each row's mean, under a CSR matrix, of rewards for some of its entries.
+
+    Several moves to one state get their rewards in the order in which both are listed.
+    """
     size = np.int64(P.shape[1])
-    entries = owners(P.indptr, P.nnz) * size + P.indices
-    order, wanted = np.argsort(entries, kind="stable"), rows * size + targets
-    first, end = (np.searchsorted(entries[order], wanted, side) for side in ("left", "right"))
-    message = "There is a reward of {value} for a move to state {place}, which is no transition."
-    refuse(first == end, paid, message, lambda i: str(targets[i]))
-    repeated = (end - first > 1) | (np.bincount(first)[first] > 1)
-    message = (
-        "A move to state {place} that has a reward is listed twice; export it without actions."
+    entries, wanted = owners(P.indptr, P.nnz) * size + P.indices, rows * size + targets
+    order, listed = (np.argsort(keys, kind="stable") for keys in (entries, wanted))
+    entries, weights = entries[order], P.data[order]
+    wanted, rows, targets, paid = (x[listed] for x in (wanted, rows, targets, paid))
+    first, end, own, own_end = (
+        np.searchsorted(keys, wanted, side)
+        for keys in (entries, wanted)
+        for side in ("left", "right")
     )
-    refuse(repeated, paid, message, lambda i: str(targets[i]))
-    shares = P.data[order[first]] / P.sum(1)[rows]
+    at = first + np.arange(len(wanted)) - own
+    message = "There is a reward of {value} for a move to state {place}, which is no transition."
+    refuse(at >= end, paid, message, lambda i: str(targets[i]))
+    # Rewards of 0 are not listed, so fewer rewards than moves say enough only if all are as likely.
+    changes = np.append(0, np.cumsum(np.diff(weights) != 0))
+    unclear = (own_end - own < end - first) & (changes[first] != changes[end - 1])
+    message = (
+        "Several moves lead to state {place}, and it does not say which has the reward of {value}. "
+        "List a reward for each, 0 included."
+    )
+    refuse(unclear, paid, message, lambda i: str(targets[i]))
+    shares = weights[at] / P.sum(1)[rows]
     return np.bincount(rows, np.where(shares > 0, paid, 0) * shares, P.shape[0])
 
 
 def model_of(
-    P: Any, choice_states: np.ndarray, costs: np.ndarray | None, labels: Mapping[str, np.ndarray]
+    P: Any,
+    choice_states: np.ndarray,
+    rewards: tuple[np.ndarray, np.ndarray] | None,
+    labels: Mapping[str, np.ndarray],
 ) -> MDP:
-    """The model that starts in the states labelled "init", and earns minus its costs."""
-    starts = labels.get("init", np.zeros(0, bool))
-    if costs is not None and (costs < 0).any():
-        raise ValueError(
-            f"State {choice_states[costs.argmin()]} has a reward of {costs.min():g}, and rewards "
-            "become costs, which are never negative. Count steps with reward_model=False."
-        )
+    """The model that starts in the states labelled "init", and earns minus its costs.
+
+    Args:
+        rewards: those of the states and those of the choices, which become the costs.
+    """
+    from scipy import sparse
+
+    starts, costs = labels.get("init", np.zeros(0, bool)), None
+    if rewards is not None:
+        # A state with no transition stays put, and goes on paying its own reward.
+        stuck = np.flatnonzero(np.bincount(choice_states, minlength=P.shape[1]) == 0)
+        if len(stuck):
+            P = sparse.vstack([P, sparse.eye_array(P.shape[1], format="csr")[stuck]], "csr")
+            choice_states = np.append(choice_states, stuck)
+        costs = rewards[0][choice_states] + np.pad(rewards[1], (0, len(stuck)))
     return MDP.from_sparse(
         P,
         choice_states,

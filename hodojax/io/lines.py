@@ -1,11 +1,14 @@
 """Long files of one record to a line, read a block at a time. NumPy converts the numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from hodojax.io.reading import open_text
 
 _BLOCK_CHARACTERS = 2**22
 
@@ -28,17 +31,24 @@ class Lines(NamedTuple):
         if bad.any():
             raise self.error(int(bad.argmax()), message)
 
-    def columns(self, kinds: str, wanted: str, separator: str | None = None) -> list[np.ndarray]:
-        """The first cells of each line: "i" is an index, "f" a number or fraction, "-" anything."""
-        used = [i for i, kind in enumerate(kinds) if kind != "-"]
+    def columns(
+        self, kinds: str, wanted: str, separator: str | None = None, named: Mapping[str, str] = {}
+    ) -> list[np.ndarray]:
+        """The cells of each line.
+
+        Args:
+            kinds: "i" is an index, "f" a number or fraction, "-" anything, and a last "*" the rest.
+            named: words that stand for numbers.
+        """
+        used = [i for i, kind in enumerate(kinds) if kind in "if"]
+        cells = None if len(used) == len(kinds) else used
         dtype = np.dtype([(f"{i}", np.int32 if kinds[i] == "i" else float) for i in used])
-        fractions = {i: number for i in used if kinds[i] == "f"}
+        fractions = {i: lambda x: number(named.get(x.strip(), x)) for i in used if kinds[i] == "f"}
 
         def read(texts: np.ndarray, converters: dict | None) -> np.ndarray | None:
             if not len(texts):
                 return np.zeros(0, dtype)
             try:
-                cells = None if separator else used
                 return np.loadtxt(texts, dtype, None, separator, converters, 0, cells, ndmin=1)
             except ValueError:
                 return None
@@ -67,20 +77,20 @@ def number(text: str) -> float:
         raise ValueError(f"{text} is not a number.") from None
 
 
-def blocks(path: Path, comment: str, skip: int = 0) -> Iterator[Lines]:
+def blocks(path: Path, comment: str, skip: int = 0, last: float = np.inf) -> Iterator[Lines]:
     """The lines after the first `skip` that are neither blank nor begin with `comment`."""
-    with path.open(encoding="utf-8-sig") as file:
-        done = 0
-        while texts := list(map(str.strip, file.readlines(_BLOCK_CHARACTERS))):
+    with open_text(path) as file:
+        done = sum(1 for _ in islice(file, skip))
+        while done < last and (texts := list(map(str.strip, file.readlines(_BLOCK_CHARACTERS)))):
             numbers = np.arange(done + 1, (done := done + len(texts)) + 1)
             lines = Lines(numbers, np.array(texts, object), np.array(texts, "U1"))
             starts = lines.initials if len(comment) == 1 else np.array(texts, f"U{len(comment)}")
-            yield lines.only((numbers > skip) & (starts != "") & (starts != comment))
+            yield lines.only((numbers <= last) & (starts != "") & (starts != comment))
 
 
 def opening(path: Path) -> Iterator[tuple[int, str]]:
     """The numbered lines, one at a time and as they are, for a header."""
-    with path.open(encoding="utf-8-sig") as file:
+    with open_text(path) as file:
         yield from enumerate(file, 1)
 
 

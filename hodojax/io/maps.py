@@ -9,7 +9,7 @@ from jaxtyping import Float, Int, ScalarLike
 from hodojax._runtime.results import describe
 from hodojax._runtime.storage import PathLike
 from hodojax.envs.terrain import ASCII, FREE, WALL, WATER, parse_terrain, terrain_mdp
-from hodojax.io.reading import as_path, naming
+from hodojax.io.reading import STEPS, as_path, naming, read_text
 from hodojax.model.mdp import MDP
 
 _MOVING_AI = dict.fromkeys(".GS", FREE) | dict.fromkeys("@OT", WALL) | {"W": WATER}
@@ -33,14 +33,18 @@ def load_scenarios(path: PathLike, map_path: PathLike | None = None) -> Scenario
         return _scenarios(as_path(path), map_path, 0.0, True)
 
 
-def read_scenario_map(path: Path, slip: ScalarLike = 0.0, diagonal: bool = True) -> MDP:
+def read_scenario_map(path: Path, slip: ScalarLike = 0.0, diagonal: bool = True) -> tuple[MDP, str]:
     """The map of a `.scen` file."""
-    return _scenarios(path, None, slip, diagonal).mdp
+    return _scenarios(path, None, slip, diagonal).mdp, _costs(diagonal)
 
 
-def read_moving_ai(path: Path, slip: ScalarLike = 0.0, diagonal: bool = False) -> MDP:
+def read_moving_ai(path: Path, slip: ScalarLike = 0.0, diagonal: bool = False) -> tuple[MDP, str]:
     """A map with the header `type`, `height`, `width`, `map`."""
-    return terrain_mdp(_moving_ai_terrain(path), slip, diagonal)
+    return terrain_mdp(_moving_ai_terrain(path), slip, diagonal), _costs(diagonal)
+
+
+def _costs(diagonal: bool) -> str:
+    return f"{STEPS}, and a diagonal one √2." if diagonal else f"{STEPS}."
 
 
 def _moving_ai_terrain(path: Path) -> np.ndarray:
@@ -64,7 +68,7 @@ def _moving_ai_terrain(path: Path) -> np.ndarray:
     return parse_terrain(rows, _MOVING_AI)
 
 
-def read_grid(path: Path, slip: ScalarLike = 0.0, diagonal: bool = False) -> MDP:
+def read_grid(path: Path, slip: ScalarLike = 0.0, diagonal: bool = False) -> tuple[MDP, str]:
     """A grid as `gridworld` reads it, but for the spaces that editors add and remove."""
     rows = [(number, line) for number, line in _lines(path) if line]
     trimmed = [(number, line.rstrip()) for number, line in rows if line.strip()]
@@ -82,7 +86,7 @@ def read_grid(path: Path, slip: ScalarLike = 0.0, diagonal: bool = False) -> MDP
                 "Every row ends in spaces, which may be free cells or stray. Remove them, or write "
                 "free cells as dots."
             )
-    return terrain_mdp(parse_terrain(rows, ASCII), slip, diagonal)
+    return terrain_mdp(parse_terrain(rows, ASCII), slip, diagonal), _costs(diagonal)
 
 
 def _scenarios(
@@ -136,7 +140,7 @@ def _find_map(path: Path, name: str) -> Path:
 
 
 def _lines(path: Path) -> list[tuple[int, str]]:
-    text = path.read_text("utf-8-sig")
+    text = read_text(path)
     if not text.strip():
         raise ValueError("It is empty.")
     return list(enumerate(text.splitlines(), 1))

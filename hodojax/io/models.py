@@ -1,6 +1,6 @@
 """Loading and saving models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -12,9 +12,10 @@ from hodojax._runtime.storage import PathLike
 from hodojax.experience.columns import Renamed, is_recording
 from hodojax.experience.episodes import from_columns
 from hodojax.io.cassandra import read_mdp, read_process
+from hodojax.io.explicit import RewardModel
 from hodojax.io.maps import read_grid, read_moving_ai, read_scenario_map
 from hodojax.io.prism import read_explicit
-from hodojax.io.reading import as_path, call_with_options, naming
+from hodojax.io.reading import STEPS, as_path, call_with_options, naming, plain_name
 from hodojax.io.storm import read_drn
 from hodojax.model.choices import sparse_rows
 from hodojax.model.mdp import MDP, TABLE
@@ -29,35 +30,44 @@ _PLAIN_NAMES = (
     | dict.fromkeys(("c", "cost", "costs"), "costs")
     | {name: name for name in _PLAIN_NOTES}
 )
+_SAVED_NAMES = *TABLE, *_PLAIN_NOTES, "labels", "label_names", "first_choice", "first_entry"
 
 
 def load(path: PathLike, **options: object) -> MDP:
-    """Read a model. The extension says what the file holds.
+    """Read a model. The extension says what the file holds. A text file may add `.gz` or `.xz`.
 
     - `.npz`: a model from `save`, or a plain `np.savez` of `P` and optionally `R` and `costs`.
       For the latter, the options are `layout` and `width`, as in `MDP.from_dense`. A recording
       is counted by `MDP.from_transitions`, with `cell_size`, and `load_transitions`' `columns`.
     - `.map`: a Moving AI map. The options are `slip` and `diagonal`, as in `envs.gridworld`.
     - `.scen`: the map that a Moving AI scenario file names, with `diagonal` true by default.
-    - `.drn`, `.tra`: a Markov chain or MDP that Storm or PRISM exported, the latter with the
-      `.lab`, `.srew` and `.trew` beside it. The option `reward_model` is as in `from_storm`.
+    - `.drn`, `.tra`, `.pexp`: a Markov chain or MDP that Storm or PRISM exported, a `.tra` with the
+      labels and rewards beside it. The option `reward_model` is as in `from_storm`.
     - `.pomdp`, `.mdp`: the underlying MDP of a file in Cassandra's format. With `values: cost`,
-      its numbers are the `costs`, and the rewards are their negatives.
+      the rewards are minus its numbers, which are the `costs` unless `reward_model` is False.
     - `.txt`, `.grid` or none: a grid as `envs.gridworld` reads it, with the same options.
     """
+    return read_model(path, **options)[0]
+
+
+def read_model(path: PathLike, **options: object) -> tuple[MDP, str]:
+    """What `load` gives, and in words where its costs came from."""
     path = as_path(path)
     with naming(path):
-        reader = _READERS.get(path.suffix.lower())
+        reader = _READERS.get(plain_name(path).suffix)
         if reader is None:
             known = ", ".join(filter(None, _READERS))
             raise ValueError(f"The extension of a model must be one of {known}.")
         return call_with_options(reader, path, **options)
 
 
-def load_process(path: PathLike) -> HiddenProcess:
-    """Read the transitions and observations of a `.pomdp` or `.mdp` file, in Cassandra's format."""
+def load_process(path: PathLike, *, reward_model: RewardModel = None) -> HiddenProcess:
+    """Read the transitions and observations of a `.pomdp` or `.mdp` file, in Cassandra's format.
+
+    A process counts steps, so a file that gives other costs needs `reward_model=False`.
+    """
     with naming(path):
-        return read_process(as_path(path))
+        return read_process(as_path(path), reward_model)
 
 
 def save(path: PathLike, mdp: MDP) -> None:
@@ -82,12 +92,12 @@ def _read_npz(
     width: Width = "auto",
     cell_size: float | None = None,
     columns: Renamed = None,
-) -> MDP:
+) -> tuple[MDP, str]:
     if layout is not None:
         check_choice(layout, "layout", ("SAS", "ASS"))
     kind, arrays = read_archive(path)
     if kind is None and (columns or is_recording(arrays)) and (layout, width) == (None, "auto"):
-        return MDP.from_transitions(from_columns(arrays, columns), cell_size=cell_size)
+        return MDP.from_transitions(from_columns(arrays, columns), cell_size=cell_size), f"{STEPS}."
     if cell_size is not None or columns is not None:
         raise ValueError("cell_size and columns apply to a recording, and this is a model.")
     if kind is None:
@@ -96,10 +106,19 @@ def _read_npz(
         raise ValueError(f"It holds {kind}, not a model; open it with np.load.")
     if layout is not None or width != "auto":
         raise ValueError("A saved model keeps its own layout and width; leave them out.")
-    return _from_saved(arrays)
+    return _from_saved(arrays), "The costs are those that were saved."
+
+
+def _refuse_unknown(names: list[str], known: Iterable[str]) -> None:
+    if names:
+        raise ValueError(
+            f"It has arrays that a model would leave out: {', '.join(map(repr, names))}. Save it "
+            f"without them, or name them as one of {', '.join(known)}."
+        )
 
 
 def _from_saved(arrays: dict[str, np.ndarray]) -> MDP:
+    _refuse_unknown([name for name in arrays if name not in _SAVED_NAMES], _SAVED_NAMES)
     needed = set(TABLE[1:])
     for together in ({"labels", "label_names"}, {"first_choice", "first_entry"}):
         needed |= together if together & set(arrays) else set()
@@ -120,7 +139,7 @@ def _from_saved(arrays: dict[str, np.ndarray]) -> MDP:
 
 def _from_plain_arrays(
     arrays: dict[str, np.ndarray], layout: Literal["SAS", "ASS"] | None, width: Width
-) -> MDP:
+) -> tuple[MDP, str]:
     if list(arrays) in (["arr_0"], ["arr_0", "arr_1"]):  # np.savez(path, P, R)
         arrays = dict(zip("PR", arrays.values(), strict=False))
     named: dict = {}
@@ -134,24 +153,25 @@ def _from_plain_arrays(
             f"It has no array named P, only {list(arrays)}; write it with np.savez(path, P=P, R=R)."
         )
     shape = named["P"].shape
-    unused = [k for k, x in arrays.items() if k.lower() not in _PLAIN_NAMES and x.ndim > 1]
-    if unused and "rewards" not in named:
-        raise ValueError(f"It has no array named R; if {unused[0]!r} holds the rewards, name it R.")
+    unknown = [key for key in arrays if key.lower() not in _PLAIN_NAMES]
+    _refuse_unknown(unknown, ("R", "costs", *_PLAIN_NOTES))
     if layout is None and len(shape) == 3 and shape[0] == shape[1] == shape[2] > 1:
         raise ValueError(
             f"P has shape {shape}, which hides its axis order. Give the layout: SAS for "
             "P[state, action, next state], or ASS for P[action, state, next state]."
         )
     layout = layout or ("ASS" if len(shape) == 3 and shape[0] != shape[1] == shape[2] else "SAS")
-    return MDP.from_dense(**named, layout=layout, width=width)
+    given = "The costs are the file's." if "costs" in named else f"{STEPS}, since it has no costs."
+    return MDP.from_dense(**named, layout=layout, width=width), given
 
 
-_READERS: dict[str, Callable[..., MDP]] = {
+_READERS: dict[str, Callable[..., tuple[MDP, str]]] = {
     ".npz": _read_npz,
     ".map": read_moving_ai,
     ".scen": read_scenario_map,
     ".drn": read_drn,
     ".tra": read_explicit,
+    ".pexp": read_explicit,
     ".pomdp": read_mdp,
     ".mdp": read_mdp,
     ".txt": read_grid,

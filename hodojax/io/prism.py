@@ -1,7 +1,7 @@
 """Explicit models as PRISM (Kwiatkowska, Norman and Parker, 2011) writes them, or Storm's.
 
-A `.tra` file lists the transitions, and the `.lab`, `.srew` and `.trew` files beside it the labels
-and rewards. PRISM begins each list with its sizes. Storm has only the model's type, in the `.tra`.
+A `.tra` file lists the transitions, and the files beside it the labels and rewards. A `.pexp` file
+has them all. PRISM begins each list with its sizes. Storm has only the model's type, in the `.tra`.
 """
 
 import re
@@ -13,28 +13,17 @@ import numpy as np
 from hodojax.io import explicit
 from hodojax.io.explicit import RewardModel
 from hodojax.io.lines import Distinct, blocks, opening
+from hodojax.io.parts import Part, parts_of
 from hodojax.io.reading import naming
 from hodojax.model.checks import ROW_TOLERANCE
 from hodojax.model.choices import MOST_ENTRIES, check_size
 from hodojax.model.mdp import MDP
 
-_ENDINGS = {
-    **dict.fromkeys((".srew", ".rews", ".state.rew"), "state"),
-    **dict.fromkeys((".trew", ".rewt", ".trans.rew"), "transition"),
-}
 _WANTED = {
     1: "a state and a number",
     2: "a state, a successor and a number",
     3: "a state, a choice, a successor and a number",
 }
-
-
-class _Head(NamedTuple):
-    """The comments with which a file opens, and the first other line."""
-
-    comments: str
-    number: int
-    words: list[str]
 
 
 class _Sizes(NamedTuple):
@@ -44,13 +33,13 @@ class _Sizes(NamedTuple):
     indices: int  # How many there are in a line.
 
 
-def read_explicit(path: Path, reward_model: RewardModel = None) -> MDP:
-    """The model in a `.tra` file and those beside it."""
+def read_explicit(path: Path, reward_model: RewardModel = None) -> tuple[MDP, str]:
+    """The model in a `.tra` or `.pexp` file and those beside it."""
     from scipy.sparse import csr_array
 
-    head = _head(path)
-    sizes = _sizes(head)
-    *indices, weights = _table(path, sizes, sizes.indices)
+    moves, label_parts, models, doubtful = parts_of(path)
+    sizes = _sizes(moves)
+    (*indices, weights), starts = _table(moves, sizes, sizes.indices)
     states, targets = indices[0], indices[-1]
     size = sizes.states or int(max(states.max(initial=0), targets.max(initial=0))) + 1
     check_size(size)
@@ -69,31 +58,22 @@ def read_explicit(path: Path, reward_model: RewardModel = None) -> MDP:
             "not 1. If they are rates, the model is a CTMC, and only DTMCs and MDPs can be read."
         )
 
-    beside = {file.name.lower(): file for file in path.parent.iterdir()}
-    stem, labels, costs = path.stem.lower(), {}, None
-    if file := beside.get(f"{stem}.lab"):
-        with naming(file.name):
-            labels = _labels(file, size)
-    models = {} if reward_model is False else _reward_files(stem, beside)
+    labels = _all_labels(label_parts, starts, size)
+    if doubtful and reward_model is None:
+        file = models[doubtful[0]][0].path.name
+        raise ValueError(
+            f"{file} lies beside it, and may hold its rewards. Name the costs with reward_model "
+            f"({', '.join(map(repr, sorted(models)))}), or count steps with reward_model=False."
+        )
+    rewards, files = None, {}
     if (name := explicit.chosen(models, reward_model)) is not None:
-        costs = np.zeros(len(keys))
-        for kind, file in models[name].items():
-            with naming(file.name):
-                costs += _rewards(file, kind, sizes, P, keys)
-    return explicit.model_of(P, choice_states, costs, labels)
+        rewards = _all_rewards(models[name], sizes, P, keys)
+        files = dict.fromkeys(part.path.name for part in models[name])
+    mdp = explicit.model_of(P, choice_states, rewards, labels)
+    return mdp, explicit.costs_origin(name, reward_model, files)
 
 
-def _head(path: Path) -> _Head:
-    comments = ""
-    for number, line in opening(path):
-        if line.lstrip().startswith("#"):
-            comments += line
-        elif line.strip():
-            return _Head(comments, number, line.split())
-    return _Head(comments, 0, [])
-
-
-def _sizes(head: _Head) -> _Sizes:
+def _sizes(head: Part) -> _Sizes:
     words = head.words
     if named := re.search(r"# *Transitions *\((.+)\)", head.comments, re.IGNORECASE):
         explicit.check_type(named[1])
@@ -113,21 +93,29 @@ def _sizes(head: _Head) -> _Sizes:
     )
 
 
-def _table(path: Path, sizes: _Sizes, indices: int) -> list[np.ndarray]:
-    """The columns of a file in which each line has so many indices, and then a number."""
-    head, counted = _head(path), sizes.states is not None
+def _table(head: Part, sizes: _Sizes, indices: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The columns of lines that have so many indices and a number, and the states of `-` lines."""
+    counted = sizes.states is not None
     if counted:
         if len(head.words) != max(indices, 2) or not all(map(str.isdecimal, head.words)):
             raise ValueError("It must begin with its sizes, as the .tra file does.")
         if int(head.words[0]) != sizes.states:
             raise ValueError(f"It is for {head.words[0]} states, and the model has {sizes.states}.")
-    skip = head.number if counted or "".join(head.words).isalpha() else 0
+    skip = head.number if counted or "".join(head.words).isalpha() else head.number - 1
     limit = sizes.states or MOST_ENTRIES
     parts = [[np.zeros(0, np.int32)] * indices + [np.zeros(0)]]
-    for lines in blocks(path, "#", skip):
+    starts, rest = [], "*" * (indices > 1)  # The name of an action may follow a move.
+    for lines in blocks(head.path, "#", skip, head.last):
+        if head.kind == "transitions" and (marked := lines.initials == "-").any():
+            first, lines = lines.only(marked), lines.only(~marked)
+            first.refuse(
+                np.array([x.split()[0] != "-" for x in first.texts]), "States count from 0."
+            )
+            starts += first.columns("-" * (indices - 1) + "i", "an initial state among the dashes")
+            first.refuse((starts[-1] < 0) | (starts[-1] >= limit), "There is no such state.")
         if len(lines.texts) and re.match(r"\d+\s+[^\s:]+:\d", lines.texts[0]):
             raise lines.error(0, "This is PRISM's row form; export it without the rows option.")
-        parts.append(found := lines.columns("i" * indices + "f", _WANTED[indices]))
+        parts.append(found := lines.columns("i" * indices + "f" + rest, _WANTED[indices]))
         lines.refuse(np.min(found[:-1], 0) < 0, "States and choices count from 0.")
         lines.refuse(np.maximum(found[0], found[-2]) >= limit, f"There are only {limit:,} states.")
     columns = list(map(np.concatenate, zip(*parts, strict=True)))
@@ -135,7 +123,7 @@ def _table(path: Path, sizes: _Sizes, indices: int) -> list[np.ndarray]:
         raise ValueError(
             f"It declares {head.words[-1]} entries, and lists {len(columns[0])}. Is it cut short?"
         )
-    return columns
+    return columns, starts
 
 
 def _keys(indices: list[np.ndarray]) -> np.ndarray:
@@ -143,34 +131,36 @@ def _keys(indices: list[np.ndarray]) -> np.ndarray:
     return (indices[0].astype(np.int64) << 32) + (indices[1] if len(indices) > 1 else 0)
 
 
-def _reward_files(stem: str, beside: dict[str, Path]) -> dict[str, dict[str, Path]]:
-    """The files of each reward model. PRISM numbers them, as in model2.srew, if it has several."""
-    pattern = re.compile(rf"{re.escape(stem)}(\d*)({'|'.join(map(re.escape, _ENDINGS))})")
-    files = []
-    for found in filter(None, map(pattern.fullmatch, sorted(beside))):
-        digits, file = found[1], beside[found[0]]
-        if not any(f"{stem}{digits[: i + 1]}.tra" in beside for i in range(len(digits))):
-            title = re.search(r'# *Reward structure:? *"(.*)"', _head(file).comments, re.IGNORECASE)
-            files.append((title[1] if title else "", digits, _ENDINGS[found[2]], file))
-    titles = {digits: own for own, digits, *_ in files if own}
-    models: dict[str, dict[str, Path]] = {}
-    for own, digits, kind, file in files:
-        other = models.setdefault(own or titles.get(digits, digits), {}).setdefault(kind, file)
-        if other != file:
-            raise ValueError(f"{other.name} and {file.name} hold the same rewards; remove one.")
-    return models
+def _all_rewards(
+    parts: list[Part], sizes: _Sizes, P: Any, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rewards of the states and of the choices. A second list of either must be a copy."""
+    found: dict[bool, tuple[Part, np.ndarray]] = {}
+    for part in parts:
+        with naming(part.path.name):
+            paid = _rewards(part, sizes, P, keys)
+        other, known = (
+            found.setdefault(part.of_states, (part, paid)) if paid.any() else (part, paid)
+        )
+        if not np.array_equal(known, paid, equal_nan=True):
+            raise ValueError(
+                f"{other.path.name} and {part.path.name} differ, and claim to hold the same "
+                "rewards; remove or rename one."
+            )
+    of_states = found[True][1] if True in found else np.zeros(P.shape[1])
+    return of_states, found[False][1] if False in found else np.zeros(len(keys))
 
 
-def _rewards(path: Path, kind: str, sizes: _Sizes, P: Any, keys: np.ndarray) -> np.ndarray:
-    """What a file adds to the cost of each choice."""
-    *indices, paid = _table(path, sizes, 1 if kind == "state" else sizes.indices)
-    if kind == "state":
+def _rewards(part: Part, sizes: _Sizes, P: Any, keys: np.ndarray) -> np.ndarray:
+    """What a list pays in each state, or else for each choice."""
+    (*indices, paid), _ = _table(part, sizes, 1 if part.of_states else sizes.indices)
+    if part.of_states:
         counts = np.bincount(np.minimum(indices[0], P.shape[1]), minlength=P.shape[1] + 1)
         if counts[-1]:
             raise ValueError(f"It names state {indices[0].max()}; the model has {P.shape[1]}.")
         if counts.max() > 1:
             raise ValueError(f"It lists state {counts.argmax()} twice.")
-        return np.bincount(indices[0], paid, P.shape[1])[keys >> 32]
+        return np.bincount(indices[0], paid, P.shape[1])
     wanted = _keys(indices[:-1])
     if (unknown := ~np.isin(wanted, keys)).any():
         raise ValueError(
@@ -179,13 +169,23 @@ def _rewards(path: Path, kind: str, sizes: _Sizes, P: Any, keys: np.ndarray) -> 
     return explicit.mean_rewards(P, np.searchsorted(keys, wanted), indices[-1], paid)
 
 
-def _labels(path: Path, size: int) -> dict[str, np.ndarray]:
+def _all_labels(parts: list[Part], starts: list[np.ndarray], size: int) -> dict[str, np.ndarray]:
+    """The labels of all the lists, which must agree with each other and with the `starts`."""
+    labels = {"init": np.isin(np.arange(size), np.concatenate(starts))} if starts else {}
+    for part in parts:
+        with naming(part.path.name):
+            for name, mask in _labels(part, size).items():
+                if (labels.setdefault(name, mask) != mask).any():
+                    raise ValueError(f"The model's other files give {name!r} other states.")
+    return labels
+
+
+def _labels(head: Part, size: int) -> dict[str, np.ndarray]:
     """PRISM declares `0="init"` and lists `3: 0`. Storm declares `init` and lists `3 init`."""
-    head = _head(path)
     names: dict[str, str] = {}
     if "#DECLARATION" in head.comments.upper():
         skip = 0
-        for number, line in opening(path):
+        for number, line in opening(head.path):
             if line.strip().upper() == "#END":
                 skip = number
                 break
@@ -196,8 +196,8 @@ def _labels(path: Path, size: int) -> dict[str, np.ndarray]:
     if not skip:
         raise ValueError('It must declare its labels, as in 0="init" or from #DECLARATION to #END.')
     explicit.check_labels(len(names), size)
-    tails, parts = Distinct(), []
-    for lines in blocks(path, "#", skip):
+    tails, parts = Distinct(), [np.zeros(0, int)]
+    for lines in blocks(head.path, "#", skip, head.last):
         found = re.findall(r"^(\d{1,10}(?![^\s:]))?[ \t]*:?(.*)", "\n".join(lines.texts), re.M)
         found = found[: len(lines.texts)]
         parts.append(states := np.array([int(state or size) for state, _ in found], int))

@@ -1,23 +1,60 @@
 """What all readers share."""
 
 import contextlib
+import gzip
 import importlib
 import inspect
+import io
+import lzma
+import tarfile
+import zlib
 from collections.abc import Callable, Iterator
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TextIO, TypeVar
 
 from hodojax._runtime.checks import check_instance
 
 T = TypeVar("T")
+
+STEPS = "Each step costs 1"
+"""A reader gives a sentence on where its costs came from, which begins so if it counted steps."""
+
+_UNPACKERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7": lzma.open}
 
 
 def as_path(path: str | PathLike[str]) -> Path:
     """A caller's path."""
     check_instance(path, "path", str | PathLike)
     return Path(path)
+
+
+def plain_name(path: str | PathLike[str]) -> Path:
+    """A file's name in lower case, without the ending that compression added."""
+    return Path(Path(path).name.lower().removesuffix(".gz").removesuffix(".xz"))
+
+
+@contextlib.contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """A text file, compressed or not. Storm's `.drn.gz` may be plain, or a tar of one file."""
+    with path.open("rb") as raw:
+        try:
+            file = _UNPACKERS.get(raw.peek(2)[:2], lambda raw: raw)(raw)
+            if file.peek(512)[257:263] in (b"ustar\0", b"ustar "):
+                archive = tarfile.TarFile(fileobj=file)
+                if len(members := [member for member in archive if member.isfile()]) != 1:
+                    raise ValueError(f"It is an archive of {len(members)} files; unpack it.")
+                file = archive.extractfile(members[0])
+            with io.TextIOWrapper(file, "utf-8-sig") as text:
+                yield text
+        except (EOFError, gzip.BadGzipFile, lzma.LZMAError, tarfile.TarError, zlib.error) as error:
+            raise ValueError(f"It cannot be unpacked ({error}). Is it cut short?") from error
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read()
 
 
 @contextlib.contextmanager

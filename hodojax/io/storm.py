@@ -15,7 +15,11 @@ from hodojax.model.choices import check_size, owners, sparse_rows
 from hodojax.model.mdp import MDP
 
 _AFTER_STATE = re.compile(r"^state[ \t]+\d+(?!\S)[ \t]*(.*)", re.MULTILINE)
-_AFTER_ACTION = re.compile(r"^action(?!\S)[^\[\n]*(.*)", re.MULTILINE)
+# An action's name ends at a space, and may hold brackets. Without a name, brackets hold rewards.
+_AFTER_ACTION = re.compile(
+    r"^action(?!\S)[ \t]*(?:(?!\[[^\]\n]*\]$)\S++)?[ \t]*(?:(\[[^\]\n]*\])|[^\[\n]*)$", re.MULTILINE
+)
+_KEYS = r"type|value_type|parameters|placeholders|reward_models|nr_states|nr_choices|model"
 _REWARDS = re.compile(r"(?:\[([^\]]*)\])?(.*)")
 _LABEL = re.compile(r'"([^"]*)"|(\S+)')
 
@@ -41,21 +45,22 @@ def from_storm(model: Any, *, reward_model: RewardModel = None) -> MDP:
     targets, weights, first_entry = _entries(model.transition_matrix)
     P, states = sparse_rows(targets, weights, np.array(first_choice), first_entry)
 
-    costs = None
+    rewards = None
     if (name := explicit.chosen(model.reward_models, reward_model)) is not None:
-        rewards, costs = model.reward_models[name], np.zeros(len(states))
-        if rewards.has_state_rewards:
-            costs += _floats(rewards.state_rewards)[states]
-        if rewards.has_state_action_rewards:
-            costs += _floats(rewards.state_action_rewards)
-        if rewards.has_transition_rewards:
-            targets, paid, first = _entries(rewards.transition_rewards)
-            costs += explicit.mean_rewards(P, owners(first, len(paid)), targets, paid)
+        own = model.reward_models[name]
+        of_states, of_choices = rewards = np.zeros(size), np.zeros(len(states))
+        if own.has_state_rewards:
+            of_states += _floats(own.state_rewards)
+        if own.has_state_action_rewards:
+            of_choices += _floats(own.state_action_rewards)
+        if own.has_transition_rewards:
+            targets, paid, first = _entries(own.transition_rewards)
+            of_choices += explicit.mean_rewards(P, owners(first, len(paid)), targets, paid)
 
     labels = {name: np.zeros(size, bool) for name in model.labeling.get_labels()}
     for name, mask in labels.items():
         mask[np.fromiter(model.labeling.get_states(name), int)] = True
-    return explicit.model_of(P, states, costs, labels)
+    return explicit.model_of(P, states, rewards, labels)
 
 
 def _entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -71,12 +76,13 @@ def _floats(values: Iterable[Any]) -> np.ndarray:
     return np.fromiter(map(float, values), float)
 
 
-def read_drn(path: Path, reward_model: RewardModel = None) -> MDP:
+def read_drn(path: Path, reward_model: RewardModel = None) -> tuple[MDP, str]:
     """After the header, each `state` line is followed by its `action` lines and their entries."""
     header, skip = _header(path)
     check_size(size := _count(header, "nr_states"))
+    named = dict(re.findall(r"(\$\S+?)\s*:(.*)", header.get("placeholders", "")))
     after_state, after_action = Distinct(), Distinct()
-    parts, previous, seen = [], "", 0
+    parts, previous, seen = [(np.zeros(0, "S1"), np.zeros(0, np.int32), np.zeros(0))], "", 0
     for lines in blocks(path, "//", skip):
         kinds = np.where(np.isin(lines.initials, ("s", "a")), lines.initials, "e")
         before = np.append(previous, kinds)
@@ -92,8 +98,8 @@ def read_drn(path: Path, reward_model: RewardModel = None) -> MDP:
             tails.add(found := pattern.findall("\n".join(own.texts)))
             if len(found) != len(own.texts):
                 unread = np.array([not pattern.match(text) for text in own.texts])
-                own.refuse(unread, "Expected 'state' and its number, or 'action'.")
-        targets, weights = entries.columns("if", "a state, a colon and a probability", ":")
+                own.refuse(unread, "Expected 'state' and its number, or 'action' and one word.")
+        targets, weights = entries.columns("if", "a state, a colon and a probability", ":", named)
         (numbers,) = states.columns("-i", "'state' and its number")
         expected = np.arange(seen, seen := seen + len(numbers))
         states.refuse(numbers != expected, "The states must be listed in order, from 0.")
@@ -111,14 +117,13 @@ def read_drn(path: Path, reward_model: RewardModel = None) -> MDP:
     first_choice = np.searchsorted(choice_states, np.arange(size + 1))
     P, _ = sparse_rows(targets, weights, first_choice, first_entry)
 
-    costs = None
-    names = _reward_names(
-        header.get("reward_models", ""), [*after_state.known, *after_action.known]
-    )
+    rewards, both = None, (after_state, after_action)
+    names = _reward_names(header.get("reward_models", ""), [x for own in both for x in own.known])
     if (name := explicit.chosen(names, reward_model)) is not None:
-        of_state, of_action = (_rewards(x, names, name) for x in (after_state, after_action))
-        costs = of_state[choice_states] + of_action
-    return explicit.model_of(P, choice_states, costs, _labels(after_state, size))
+        of_states, of_choices = (_rewards(own, names, name, named) for own in both)
+        rewards = of_states, of_choices
+    mdp = explicit.model_of(P, choice_states, rewards, _labels(after_state, size))
+    return mdp, explicit.costs_origin(name, reward_model)
 
 
 def _header(path: Path) -> tuple[dict[str, str], int]:
@@ -127,7 +132,10 @@ def _header(path: Path) -> tuple[dict[str, str], int]:
     key = ""
     for line_number, line in opening(path):
         if line.lstrip().startswith("@"):
-            key, _, header[key] = (x.strip() for x in line.strip()[1:].partition(":"))
+            key, _, text = (x.strip() for x in line.strip()[1:].partition(":"))
+            if key in header or not re.fullmatch(_KEYS, key):
+                raise ValueError(f"Line {line_number}: @{key[:40]} is unknown, or given twice.")
+            header[key] = text
             if key == "model":
                 _check_header(header)
                 return header, line_number
@@ -164,18 +172,18 @@ def _parts(tail: str) -> tuple[list[str], str]:
 def _reward_names(line: str, tails: list[str]) -> list[str]:
     """Each name is followed by a space. One may be empty, and editors drop the last spaces."""
     names, spaced = line.split(), line.rstrip().split(" ")
-    count = next((len(rewards) for rewards, _ in map(_parts, tails) if rewards), 0)
-    if count != len(names) + 1:
-        return names
-    return spaced if len(spaced) == count else [*names, ""]
+    count = max((len(rewards) for rewards, _ in map(_parts, tails)), default=0)
+    if count == len(names) + 1:
+        return spaced if len(spaced) == count else [*names, ""]
+    return names + [f"rew{i}" for i in range(len(names), count)]  # As Storm names them.
 
 
-def _rewards(tails: Distinct, names: list[str], name: str) -> np.ndarray:
+def _rewards(tails: Distinct, names: list[str], name: str, named: dict[str, str]) -> np.ndarray:
     def read(tail: str) -> float:
         rewards = _parts(tail)[0]
         try:
             if len(rewards) == len(names):
-                return number(rewards[names.index(name)])
+                return number(named.get(text := rewards[names.index(name)].strip(), text))
             if not tail.startswith("["):
                 return 0.0
         except ValueError:
@@ -189,6 +197,10 @@ def _labels(tails: Distinct, size: int) -> dict[str, np.ndarray]:
     holders: dict[str, list[int]] = {}
     for code, tail in enumerate(tails.known):
         for quoted, plain in _LABEL.findall(_parts(tail)[1]):
+            if plain.startswith("["):
+                raise ValueError(
+                    f"A state's rewards must come before its labels; got {tail[:60]!r}."
+                )
             holders.setdefault(quoted or plain, []).append(code)
     explicit.check_labels(len(holders), size)
     codes = tails.codes

@@ -1,5 +1,4 @@
 import chex
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -74,19 +73,29 @@ def test_costs_are_costs_and_may_be_0(write):
     assert_allclose(hj.hitting_costs(free, [2]).cost, [[7, 0, 0]], 1e-6)
 
 
-@pytest.mark.parametrize("cost", ["-3", "1e-44"])
-def test_a_cost_that_cannot_be_held_is_named(write, cost):
-    with pytest.warns(UserWarning, match=f"action r and state 1 is {cost},"):
-        mdp = hj.load(write(COSTS + f"R: r : 1 : * : * {cost}"))
-    assert_array_equal(np.asarray(mdp.costs)[:2, 0], [7, 1])
+def test_a_gain_is_discounted_as_written_and_has_no_hitting_cost(write):
+    path = write(COSTS + "R: r : 1 : * : * -2")
+    mdp = hj.load(path)
+    assert_allclose(hj.policy_values(mdp, [0, 0, 0], 0.5).value, [-7 + 0.5 * 2, 2, 0], 1e-6)
+    with pytest.raises(ValueError, match=r"state 1, action 0 is -2.*reward_model=False"):
+        hj.hitting_costs(mdp, [2])
+    steps = hj.load(path, reward_model=False)
+    assert_allclose(hj.hitting_costs(steps, [2]).cost, [[2, 1, 0]], 1e-6)
+    assert_array_equal(steps.rewards, mdp.rewards)
 
 
-def test_a_process_says_that_it_counts_steps(write):
-    with pytest.warns(UserWarning, match="action r and state 0 is 7, .*1 for every step"):
+def test_a_cost_that_the_dtype_cannot_hold_is_refused(write):
+    with pytest.raises(ValueError, match="state 1, action 0 is 1e-44, beyond the range"):
+        hj.load(write(COSTS + "R: r : 1 : * : * 1e-44"))
+
+
+def test_a_process_counts_steps_only_if_they_are_the_costs_or_it_is_asked(write):
+    with pytest.raises(ValueError, match=r"action r and state 0 is 7, .*reward_model=False"):
         hj.load_process(write(COSTS))
+    hj.load_process(write(COSTS), reward_model=False)
     hj.load_process(write(COSTS + "R: * : * : * : * 1"))
     hj.load_process(write(COSTS + "R: * : * : * : * 1 R: o : * : * : * 0"))
-    with pytest.warns(UserWarning, match="action r and state 1 is 0, "):
+    with pytest.raises(ValueError, match="action r and state 1 is 0, "):
         hj.load_process(write(COSTS + "R: * : * : * : * 1 R: r : 1 : * : * 0"))
 
 

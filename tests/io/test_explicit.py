@@ -1,6 +1,10 @@
 """Storm's and PRISM's models. One small MDP is written by hand in each format."""
 
+import gzip
+import io
+import lzma
 import re
+import tarfile
 
 import chex
 import numpy as np
@@ -51,6 +55,9 @@ STORM = {
     "m.state.rew": "0 1\n2 1\n",
     "m.trans.rew": "0 0 1 6\n1 0 2 3\n",
 }
+STATES = "# States\n(x)\n0:(0)\n1:(4)\n2:(5)\n"
+PEXP = "\n".join([PRISM["m.tra"], STATES, *list(PRISM.values())[1:]])
+WHOLE = [{"m.drn": DRN}, PRISM, {"m.pexp": PEXP}]
 COSTS = {"time": [[3, 1], [3, np.inf], [1, np.inf]], "fuel": [[0.5, 4.5], [1, np.inf], [2, np.inf]]}
 LABELS = {"init": [0], "on the way": [1], "slow": [1, 2], "done": [2]}
 PROGRAM = """{}
@@ -71,7 +78,7 @@ SPREAD = " + ".join(f"1/30 : (x'={x})" for x in range(30))
 def load(tmp_path):
     def load(files, **options):
         for name, text in files.items():
-            (tmp_path / name).write_bytes(text.encode())
+            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         return hj.load(tmp_path / next(iter(files)), **options)
 
     return load
@@ -86,7 +93,7 @@ def check(mdp, costs, labels=LABELS):
     assert {name: np.flatnonzero(mask).tolist() for name, mask in mdp.labels.items()} == labels
 
 
-@pytest.mark.parametrize("files", [{"m.drn": DRN}, PRISM], ids=["drn", "tra"])
+@pytest.mark.parametrize("files", WHOLE, ids=["drn", "tra", "pexp"])
 @pytest.mark.parametrize("block", [1, 40, 2**22])
 def test_named_reward_models(load, files, block, monkeypatch):
     monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", block)
@@ -99,7 +106,7 @@ def test_named_reward_models(load, files, block, monkeypatch):
         load(files, reward_model="cash")
 
 
-@pytest.mark.parametrize("files", [{"m.drn": DRN}, PRISM], ids=["drn", "tra"])
+@pytest.mark.parametrize("files", WHOLE, ids=["drn", "tra", "pexp"])
 def test_as_windows_saves_them(load, files):
     saved = {k.upper(): "\ufeff" + v.replace("\n", " \r\n\r\n") for k, v in files.items()}
     check(load(saved, reward_model="fuel"), "fuel")
@@ -114,8 +121,136 @@ def test_numbered_rewards_of_another_model_are_left_alone(load):
     check(load(PRISM | {"m2.tra": "1 1\n0 0 1\n"}), "time")
 
 
-def test_storms_explicit_files(load):
-    check(load(STORM), "time", {k: v for k, v in LABELS.items() if " " not in k})
+def tarred(data):
+    """As Storm compresses."""
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w:xz") as archive:
+        member = tarfile.TarInfo("model.drn")
+        member.size = len(data)
+        archive.addfile(member, io.BytesIO(data))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("files", WHOLE, ids=["drn", "tra", "pexp"])
+@pytest.mark.parametrize(
+    ("ending", "pack"),
+    [(".gz", gzip.compress), (".xz", lzma.compress), (".xz", tarred), (".gz", bytes)],
+)
+def test_compressed_files_alone_and_beside_their_originals(load, files, ending, pack):
+    packed = {name + ending: pack(text.encode()) for name, text in files.items()}
+    check(load(packed, reward_model="fuel"), "fuel")
+    check(load(files, reward_model="fuel"), "fuel")
+    name, data = next(iter(packed.items()))
+    with pytest.raises(ValueError, match=name):
+        load({name: data[: len(data) // 2]}, reward_model="fuel")
+
+
+def test_rewards_without_titles_in_one_file_go_by_their_order(load):
+    check(load({"m.pexp": re.sub(' "(time|fuel)"', "", PEXP)}, reward_model="2"), "fuel")
+
+
+def renamed(*names):
+    return dict(zip(("m.tra", *names), STORM.values(), strict=True))
+
+
+def check_storm(mdp):
+    check(mdp, "time", {k: v for k, v in LABELS.items() if " " not in k})
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("m.lab", "m.state.rew", "m.trans.rew"),
+        ("m.tra.lab", "m.rew", "m.tra.rew"),
+        ("m.goals.lab", "m.wait.state.rew", "m.wait.trans.rew"),
+        ("m.labels", "m_state_rewards.txt", "m.transrew"),
+        ("m.lab", "m.trew", "m.srew"),
+    ],
+)
+def test_storms_files_however_they_are_named(load, names):
+    others = {"m.sta": STATES, "m.png": b"\x89PNG", "mx.tra": "dtmc\n0 0 1\n", "mx.rew": "0 9\n"}
+    check_storm(load(renamed(*names) | others))
+
+
+@pytest.mark.parametrize("name", ["time", "m_2", "m_large", "maze"])
+def test_rewards_that_may_be_another_models_are_used_only_by_name(load, name):
+    files = renamed("m.lab", f"{name}.state.rew", f"{name}.trans.rew")
+    with pytest.raises(ValueError, match=f"{name}.state.rew lies beside it.*'{name}'"):
+        load(files)
+    check_storm(load(files, reward_model=name))
+    assert_array_equal(load(files, reward_model=False).costs[:, 0], 1)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (STORM | {"m.fuel.state.rew": "1 4\n"}, "several reward models: '', 'fuel'"),
+        (STORM | {"m.dat": "1 4\n"}, "m.dat lies beside it"),
+        (STORM | {"costs.txt": "1 0 2 4\n"}, "costs.txt lies beside it"),
+        (STORM | {"m.srew": "1 4\n"}, "m.srew and m.state.rew differ"),
+        (STORM | {"m.state.rew": "0 1\n1 1\n2 0 2 1\n"}, "m.state.rew: Line 3"),
+        (STORM | {"m.2.lab": "#DECLARATION\ndone\n#END\n0 done\n"}, "'done' other states"),
+        (renamed("goals.lab", "m.srew", "m.trew"), "goals.lab lies beside it"),
+        ({"m.pexp": PEXP + PEXP}, "second model"),
+    ],
+)
+def test_nothing_is_passed_over(load, files, message):
+    with pytest.raises(ValueError, match=message):
+        load(files)
+
+
+def test_rewards_for_a_model_of_another_size_are_left_alone(load):
+    files = {name: PRISM[name] for name in list(PRISM)[:4]}
+    check(load(files | {"old.srew": "7 1\n0 1\n"}), "time")
+
+
+def test_initial_rows(load):
+    mdp = load({"c.tra": "3 2\n- 1 -\n- 2 -\n1 0 1\n2 0 1\n"})
+    assert_array_equal(mdp.initial, [0, 0.5, 0.5])
+    marked = PRISM["m.tra"].replace("3 4 5\n", "3 4 5\n- - 0 -\n")
+    check(load(PRISM | {"m.tra": marked}, reward_model="time"), "time")
+    with pytest.raises(ValueError, match="'init' other states"):
+        load({"m.tra": marked.replace("- 0", "- 2")}, reward_model="time")
+
+
+def test_several_moves_to_one_state(load):
+    def cost(chances, *rewards):
+        moves = "".join(f"0 1 {p} a{i}\n" for i, p in enumerate(chances))
+        paid = "".join(f"0 1 {reward}\n" for reward in rewards)
+        return load({"c.tra": f"2 2\n{moves}", "c.trew": f"2 {len(rewards)}\n{paid}"}).costs[0, 0]
+
+    assert (cost([0.25, 0.75], 8, 4), cost([0.5, 0.5], 8)) == (5, 4)
+    with pytest.raises(ValueError, match="does not say which"):
+        cost([0.25, 0.75], 8)
+    with pytest.raises(ValueError, match="no transition"):
+        cost([0.25, 0.75], 8, 4, 2)
+
+
+def test_a_dead_end_keeps_its_reward_and_a_gain_its_sign(load):
+    mdp = load({"c.tra": "dtmc\n0 1 1\n", "c.srew": "0 -2\n1 3\n"})
+    assert_array_equal(mdp.rewards, [[2], [-3]])
+    assert_array_equal(mdp.to_dense()[:, 0], [[0, 1], [0, 1]])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"try": "try[9,9]"},
+        {"try": "[9,9]"},
+        {"try ": ""},
+        {"2/3": "$p", "[0, 4]": "[0, $1]", "@rew": "@placeholders\n$p : 2/3\n$1 : 4\n@rew"},
+    ],
+)
+def test_names_and_placeholders_in_drn(load, changes):
+    text = DRN
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    for name in COSTS:
+        check(load({"m.drn": text}, reward_model=name), name)
+
+
+def test_rewards_that_the_header_does_not_name_are_numbered_as_storm_does(load):
+    with pytest.raises(ValueError, match="several reward models: 'rew0', 'rew1'"):
+        load({"m.drn": DRN.replace("time fuel", "")})
 
 
 @pytest.mark.parametrize(
@@ -129,8 +264,6 @@ def test_a_chain_alone_counts_steps_and_its_dead_end_absorbs(load):
     mdp = load({"c.tra": "3 4\n1 2 1\n0 1 0.25 a\n0 1 0.25 b\n0 2 0.5\n"})
     assert_array_equal(mdp.to_dense()[:, 0], [[0, 0.5, 0.5], [0, 0, 1], [0, 0, 1]])
     assert (mdp.initial, mdp.labels, mdp.costs.tolist()) == (None, {}, [[1]] * 3)
-    with pytest.raises(ValueError, match="listed twice"):
-        load({"c.tra": "2 3\n0 1 0.5 a\n0 1 0.5 b\n1 1 1\n", "c.trew": "2 1\n0 1 4\n"})
 
 
 @pytest.mark.parametrize(
@@ -150,7 +283,10 @@ def test_a_chain_alone_counts_steps_and_its_dead_end_absorbs(load):
         ("state 1", "stale 1", "Line 20.*Expected 'state'"),
         ("\taction 0 [3, 0]\n", "", "Line 21.*Expected 'action'"),
         ("[3, 0]", "[3]", "a number for each of the rewards"),
-        ("[3, 0]", "[-3, 0]", "State 1 has a reward of -3"),
+        ("try", "try again", "Line 15.*one word"),
+        ("[1, 1/2] init", "init [1, 1/2]", "before its labels"),
+        ("2/3", "$0", "Line 16"),
+        ("@parameters", "@discount", "@discount is unknown"),
         (DRN[DRN.index("state 2") :], "", "says 3, and it lists 2"),
         (DRN[DRN.index("state 0") :], "", "says 3, and it lists 0"),
         ("\t\t2 : 1.0e0\n", "", "state 2, action 0 sum to 0"),

@@ -68,6 +68,9 @@ def test_plain_arrays_in_either_order(tmp_path, axes):
     ("arrays", "message"),
     [
         ({"P": np.full((2, 2, 2), 0.5)}, "axis order"),
+        ({"P": np.ones((1, 2, 1)), "R": [[0, 1]], "terminal": [True]}, "leave out: 'terminal'"),
+        ({"P": np.ones((1, 2, 1)), "payoff": [3]}, "leave out: 'payoff'"),
+        ({"format": "hodojax.mdp", "version": 2, "mask": [1]}, "leave out: 'mask'"),
         ({"X": [1]}, "no array named P"),
         ({"P": np.array([{}])}, "pickled"),
         ({"format": "hodojax.mdp", "version": 99}, "newer hodojax"),

@@ -128,6 +128,15 @@ def test_costs_may_be_traced_and_faults_become_nan():
     assert not jax.jit(hj.hitting_costs)(mdp, np.array([SIZE])).converged
 
 
+def test_gains_have_values_and_no_hitting_costs():
+    P, states, rewards, _ = arguments(0)
+    mdp = hj.MDP.from_sparse(P, states, rewards, costs=-rewards)
+    expected = hj.value_iteration(mdp.replace(costs=1), 0.8).value
+    assert_allclose(hj.value_iteration(mdp, 0.8).value, expected)
+    with pytest.raises(ValueError, match=r"state \d+, action \d+ is -"):
+        hj.hitting_costs(mdp)
+
+
 def same(mdp):
     return mdp
 
