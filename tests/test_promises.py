@@ -38,8 +38,8 @@ def copies(tmp_path):
 def rerun(hodojax, copies):
     """Give a command as the release was given it. It must still print each of its JSON keys."""
 
-    def run(name):
-        status, out, error = hodojax(*cases.COMMANDS[name].split(), "--json", "--out", name)
+    def run(name, *flags):
+        status, out, error = hodojax(*cases.COMMANDS[name].split(), *flags, "--json", "--out", name)
         assert status == 0, error
         facts = json.loads(out)
         assert set(RECORD["runs"][name]["keys"]) - set(surface.keys(facts)) == set()
@@ -188,19 +188,20 @@ def test_an_unfinished_sweep_opens_and_resumes(copies):
     before, unfinished = chunks(folder), xarray.open_zarr(folder, chunks=None).power.values
     assert_allclose(unfinished[:4], x[:4, None] ** n)
     assert np.isnan(unfinished[4]).all()
-    data = hj.sweep(cases.powers, cases.AXES, out=folder)
+    data = hj.sweep(cases.powers, cases.AXES, out=folder, same_function=True)
     assert before.items() < chunks(folder).items()
     assert_allclose(data.power, x[:, None] ** n)
     assert_array_equal(data.even, [n % 2 == 0] * 5)
     assert_array_equal(data.multiples[..., 1], [n] * 5)
 
 
-@pytest.mark.filterwarnings("ignore:Could not prove.*near 0")
 @pytest.mark.parametrize("name", ["sweep-square", "sweep-slip"])
 @pytest.mark.slow
-def test_an_unfinished_sweep_command_resumes(rerun, copies, name):
+def test_an_unfinished_sweep_command_resumes(hodojax, rerun, copies, name):
     before = chunks(copies / files_of(name)["data"])
-    assert files_of(name).items() <= rerun(name).items()
+    status, _, error = hodojax(*cases.COMMANDS[name].split(), "--out", name)
+    assert (status, "with --same-function" in error) == (2, True)
+    assert files_of(name).items() <= rerun(name, "--same-function").items()
     assert before.items() < chunks(copies / files_of(name)["data"]).items()
     old, new = (pandas.read_csv(folder / name / "sweep.csv") for folder in (FILES, copies))
     assert_allclose(new[old.columns].astype(float), old.astype(float), 1e-5, 1e-6)

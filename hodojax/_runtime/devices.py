@@ -21,6 +21,11 @@ def mesh_of(devices: Sequence[jax.Device]) -> Mesh:
     return Mesh(np.array(devices), ("work",))
 
 
+def leads(mesh: Mesh) -> bool:
+    """Whether this is the first of the processes that share some work, which writes its files."""
+    return jax.process_index() == min(device.process_index for device in mesh.devices)
+
+
 def spread(work: Callable[..., PyTree], mesh: Mesh) -> Callable[..., PyTree]:
     """`work(items, *shared)`, with the leading axis of the items and results split over `mesh`.
 

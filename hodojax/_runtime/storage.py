@@ -51,7 +51,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     with scratch(Path(path)) as partial:
         with partial.open("wb") as file:
             yield file
-        _sync(partial)
+        sync(partial)
         partial.replace(path)
 
 
@@ -69,9 +69,9 @@ def atomic_set(folder: PathLike, names: Sequence[str]) -> Iterator[Path]:
         yield draft
         paths = [path for path in paths if (draft / path.name).exists()]
         for path in paths:
-            _sync(draft / path.name)
+            sync(draft / path.name)
             remove_stale(path)
-        with _locked(first.with_name(f".{first.name}")):  # Two runs that end together take turns.
+        with locked(first.with_name(f".{first.name}")):  # Two runs that end together take turns.
             for path in rest:
                 path.unlink(missing_ok=True)
             for path in paths:
@@ -87,25 +87,29 @@ def scratch(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     remove_stale(path)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    with _locked(partial):
+    with locked(partial):
         try:
             yield partial
         finally:
             _remove(partial)
 
 
-def remove_stale(path: Path) -> None:
-    """Remove what killed writers of `path` left beside it, as far as we are allowed to."""
-    pattern = re.compile(rf"(\.{re.escape(path.name)}\.\w+\.partial)(\.lock)?")
+def remove_stale(path: Path) -> bool:
+    """Remove what killed writers of `path` left beside it, if allowed. True if one is alive."""
+    pattern, alive = re.compile(rf"(\.{re.escape(path.name)}\.\w+\.partial)(\.lock)?"), False
     with contextlib.suppress(PermissionError):  # A folder may take files, and not list them.
         for found in filter(None, map(pattern.fullmatch, os.listdir(path.parent))):
             partial = path.with_name(found[1])
-            with contextlib.suppress(OSError), _locked(partial, timeout=0):
-                _remove(partial)
+            try:
+                with locked(partial, timeout=0):
+                    _remove(partial)
+            except OSError as error:
+                alive |= isinstance(error, filelock.Timeout)
+    return alive
 
 
 @contextlib.contextmanager
-def _locked(path: Path, timeout: float = -1) -> Iterator[None]:
+def locked(path: Path, timeout: float = -1) -> Iterator[None]:
     """Hold a lock that ends with the process, or raise `TimeoutError`. It leaves no file."""
     lock = path.with_name(f"{path.name}.lock")
     with filelock.FileLock(lock, timeout):
@@ -118,10 +122,12 @@ def _locked(path: Path, timeout: float = -1) -> Iterator[None]:
 
 def _remove(path: Path) -> None:
     if path.is_dir():
-        shutil.rmtree(path)
-    path.unlink(missing_ok=True)
+        shutil.rmtree(path, ignore_errors=True)  # After Ctrl-C, a library may still be writing.
+    else:
+        path.unlink(missing_ok=True)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Wait until a file is on the disk."""
     with path.open("ab") as file:
         os.fsync(file.fileno())

@@ -1,5 +1,6 @@
 """Training the Rainbow agent on the emulator."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -47,18 +48,35 @@ def train_agent(
     Args:
         pixels: learn from the screen, and not from RAM, which is far quicker on a CPU.
         out: a folder to save in as it goes. The same call goes on from the weights saved there,
-            with an empty replay buffer.
+            with an empty replay buffer. Any other run is refused there.
     """
     check_count(num_steps, "num_steps")
     check_count(seed, "seed", 0)
     pixels = check_flag(pixels, "pixels")
     store = None if out is None else Checkpoints(out, "agent", "out")
+    rom_of(game)  # An unknown game must leave no folder.
+    with store.writing() if store else contextlib.nullcontext():
+        return _train(game, int(num_steps), pixels, int(seed), store, progress)
+
+
+def _train(
+    game: str,
+    num_steps: int,
+    pixels: bool,
+    seed: int,
+    store: Checkpoints | None,
+    progress: bool | None,
+) -> Rainbow:
     rng, per_bout = np.random.default_rng(seed), _GAMES * _ROUNDS
     games = [Game(game, pixels, rng)]
     about = {"game": rom_of(game), "pixels": pixels, "num_actions": games[0].num_actions}
-    graph, weights = nnx.split(Rainbow(games[0].num_actions, pixels, rngs=nnx.Rngs(int(seed))))
+    graph, weights = nnx.split(Rainbow(games[0].num_actions, pixels, rngs=nnx.Rngs(seed)))
     first, bouts = 0, -(-num_steps // per_bout)
-    if store and (saved := store.load(**about)):
+    about |= {"seed": seed, "num_steps": bouts * per_bout}
+    if store and (saved := store.load()):
+        # Earlier releases recorded neither the seed nor the length, only how far the run had come.
+        unknown = {"seed": seed, "num_steps": max(bouts * per_bout, saved.about["steps"])}
+        store.check_same(unknown | saved.about, about)
         first, weights = saved.about["steps"] // per_bout, fill(weights, saved.arrays)
     if first >= bouts:
         return nnx.merge(graph, weights)

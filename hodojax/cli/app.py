@@ -269,6 +269,9 @@ def sweep(
     ] = None,
     diagonal: Diagonal = False,
     goals: Annotated[int, typer.Option(min=1, metavar="N", help="Use at most N goals.")] = 256,
+    same_function: Annotated[
+        bool, typer.Option("--same-function", help="Resume even though the program has changed.")
+    ] = False,
     out: Out = _OUT,
     json: Json = False,
 ) -> None:

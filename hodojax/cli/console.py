@@ -25,6 +25,7 @@ _CACHE_BYTES = 2**29
 _FLAGS = {
     "with reward_model=False": "with --reward-model none",
     "with reward_model": "with --reward-model",
+    "with same_function=True": "with --same-function",
     "(?<=pass )cell_size": "--cell-size",
     r"(?:columns=)?\{'([^']*)': '(\w+)'\}": r"--column '\1=\2'",
 }

@@ -30,6 +30,7 @@ def sweep(
     points: int | None = None,
     goals: int = 256,
     out: PathLike | None = None,
+    same_function: bool = False,
     progress: bool | None = None,
     **options: object,
 ) -> Report:
@@ -40,6 +41,7 @@ def sweep(
         start, stop, points: the values; by default 501 of p up to 1, or 11 of slip up to 0.5.
         goals: a maze is measured among at most this many goals, which all reach each other.
         out: a folder in which to keep the data as it comes, so that the same call resumes.
+        same_function: resume it even though its program has changed, as after an upgrade.
     """
     check_instance(source, "source", PATH)
     named = Source.of(source, options)
@@ -67,7 +69,14 @@ def sweep(
         chosen = np.arange(mdp.num_states) if is_square else _connected_goals(mdp, goals)
     measure = square_profile if is_square else partial(slip_profile, named.model, chosen)
     dims = _SQUARE_DIMS if is_square else {}
-    data = hj.sweep(measure, {name: values}, out=folder, dims=dims, progress=progress)
+    data = hj.sweep(
+        measure,
+        {name: values},
+        out=folder,
+        same_function=same_function,
+        dims=dims,
+        progress=progress,
+    )
 
     table = data[[key for key in data.data_vars if data[key].ndim == 1]].to_dataframe()
     facts = {

@@ -1,8 +1,8 @@
 """A whole run of training ψ: batches, progress, checks, checkpoints and devices."""
 
+import contextlib
 import copy
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, Scalar, ScalarLike
 from hodojax._runtime import checks
 from hodojax._runtime.arrays import Numbers, as_array, fixed_sample, is_eager
 from hodojax._runtime.checkpoints import About, Checkpoints, fill, named_arrays
-from hodojax._runtime.devices import WHOLE, Devices, mesh_of, put
+from hodojax._runtime.devices import WHOLE, Devices, leads, mesh_of, put
 from hodojax._runtime.storage import PathLike
 from hodojax._runtime.training import train
 from hodojax.experience.transitions import Transitions
@@ -30,9 +30,6 @@ from hodojax.neural.learner import (
 )
 from hodojax.neural.trained import History, TrainedPsi, saved_history
 from hodojax.neural.updates import PsiState, Task
-
-_FORMER_STEPS = {"paper-atari": 60_000}
-"""Lengths that were once the default. A run that began with one goes on to the present default."""
 
 
 def train_psi(
@@ -75,6 +72,7 @@ def train_psi(
             held out, unless there are under 4,096 distinct ones.
         reference: observations [n, ...] and their exact distances [n, n], for `history`.
         out: a folder for checkpoints. The same call resumes, and `load_psi` reads it.
+            Any other run is refused there.
         devices: those to split each batch over; by default all of this host's, outside `jit`.
     """
     recording = checked_recording(transitions, on_policy)
@@ -114,16 +112,12 @@ def train_psi(
     length = task.recipe.num_steps if num_steps is None else num_steps
     buffer = jax.tree.map(jnp.asarray, (transitions, rows))
     state, history = learner.init(key), None
-    if store:
-        name = partial(_fingerprint, buffer, task, state)
-        former = _FORMER_STEPS.get(config) if num_steps is None else None
-        about["run"] = name(length)
-        state, history = _resume(store, about, {*map(name, {length, former or length})}, state)
+    writer = store if mesh is not None and leads(mesh) else None
 
     def save(about: About, network: nnx.State, history: History, state: PsiState) -> None:
-        if store:
+        if writer:
             tree = {"network": network, "history": history, "learning": state._learning}
-            store.save(about, named_arrays(tree))
+            writer.save(about, named_arrays(tree))
 
     def watch(state: PsiState, history: History) -> str:
         require_stable(task, history)
@@ -132,25 +126,29 @@ def train_psi(
             return f"loss {history.loss[-1]:.3g}"
         return f"Bellman error {history.bellman_error[-1]:.3g}"
 
-    given = copy.copy(learner), buffer, held_out, reference
-    if mesh is not None and mesh.size > 1:
-        given[0]._task = replace(task, mesh=mesh)
-        given, state = put((given, state), mesh, WHOLE) if eager else (given, state)
-    state, history = train(
-        Partial(_step, given[0], *given[1]),
-        state,
-        length,
-        watch if eager else None,
-        what="Training ψ",
-        progress=progress,
-        record=Partial(_record, given[0]._task, *given[2:]),
-        first=0 if history is None else int(history.steps[-1]),
-        history=history,
-    )
-    trained = learner.result(state, transitions if optimal else held_out)
-    if optimal:
-        history = _with_errors(history, trained, reference)
-        save(about | dict(trained._about), trained._state, history, state)
+    with writer.writing() if writer else contextlib.nullcontext():
+        if store:
+            about["run"] = _fingerprint(buffer, task, state, length)
+            state, history = _resume(store, about, state)
+        given = copy.copy(learner), buffer, held_out, reference
+        if mesh is not None and mesh.size > 1:
+            given[0]._task = replace(task, mesh=mesh)
+            given, state = put((given, state), mesh, WHOLE) if eager else (given, state)
+        state, history = train(
+            Partial(_step, given[0], *given[1]),
+            state,
+            length,
+            watch if eager else None,
+            what="Training ψ",
+            progress=progress,
+            record=Partial(_record, given[0]._task, *given[2:]),
+            first=0 if history is None else int(history.steps[-1]),
+            history=history,
+        )
+        trained = learner.result(state, transitions if optimal else held_out)
+        if optimal:
+            history = _with_errors(history, trained, reference)
+            save(about | dict(trained._about), trained._state, history, state)
     return replace(trained, history=history, _about=tuple((about | dict(trained._about)).items()))
 
 
@@ -170,11 +168,9 @@ def _fingerprint(buffer: tuple, task: Task, start: PsiState, num_steps: int) -> 
     return fingerprint((buffer, numbers, network, np.int32(task.recipe.batch)))
 
 
-def _resume(
-    store: Checkpoints, about: About, runs: set[str], state: PsiState
-) -> tuple[PsiState, History | None]:
+def _resume(store: Checkpoints, about: About, state: PsiState) -> tuple[PsiState, History | None]:
     same = {key: value for key, value in about.items() if key != "prototypes"}
-    if not (saved := store.load(**same | {"shape": list(about["shape"]), "run": runs})):
+    if not (saved := store.load(**same | {"shape": list(about["shape"])})):
         return state, None
     learning = fill({"learning": state._learning}, saved.arrays)["learning"]
     history = saved_history(saved)

@@ -86,13 +86,23 @@ class TrainedPsi:
 
 
 def save_psi(path: PathLike, trained: TrainedPsi) -> None:
-    """Write a trained ψ to a folder that `load_psi` reads."""
+    """Write a trained ψ to a folder that `load_psi` reads.
+
+    It replaces what `save_psi` wrote there, and never the checkpoint of a run of `train_psi`.
+    """
     if not isinstance(trained, TrainedPsi) or trained.stable.shape or not trained.stable:
         raise ValueError("save_psi takes a path and then one stable result of train_psi.")
     store = Checkpoints(path, "psi")
-    store.load()  # Refuses to replace something of another kind.
     arrays = named_arrays({"network": trained._state, "history": trained.history})
-    store.save(dict(trained._about) | {"run": None}, arrays)
+    with store.writing():
+        saved = store.load()
+        if saved is None or saved.about["run"] is None:
+            store.save(dict(trained._about) | {"run": None}, arrays)
+        elif not all(np.array_equal(saved.arrays.get(k, ()), x, True) for k, x in arrays.items()):
+            raise ValueError(
+                f"{path} holds the checkpoint of a run, which saving would delete. Choose another "
+                "folder."
+            )
 
 
 def load_psi(path: PathLike, *, encoder: nnx.Module | None = None) -> TrainedPsi:

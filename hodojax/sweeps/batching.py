@@ -28,14 +28,14 @@ class Batched:
     """`fn` on the product of `axes`. Its results gain a flag, `converged`, unless they have one."""
 
     def __init__(self, fn: PointFunction, axes: Mapping[str, np.ndarray], mesh: Mesh) -> None:
-        def point(values: Arrays) -> Arrays:
-            return _flagged(fn(**values))
+        def point(values: list[jax.Array]) -> Arrays:
+            return _flagged(fn(**dict(zip(sorted(axes), values, strict=True))))
 
         self.axes, self.mesh = axes, mesh
         self.grid = tuple(len(values) for values in axes.values())
         self._dtypes = {k: jax.dtypes.canonicalize_dtype(v.dtype) for k, v in axes.items()}
         self._traced = jax.jit(point).trace(
-            {name: jax.ShapeDtypeStruct((), dtype) for name, dtype in self._dtypes.items()}
+            [jax.ShapeDtypeStruct((), self._dtypes[name]) for name in sorted(axes)]
         )
         self.outputs: dict[str, jax.ShapeDtypeStruct] = self._traced.out_info
         program = self._traced.jaxpr
@@ -65,8 +65,12 @@ class Batched:
 
     def fingerprint(self) -> str | None:
         """A digest of the program and its constants; None if it calls back into Python."""
-        text = self._traced.lower().as_text()
-        return None if "_callback" in text else digest(text, *constants(self._traced.jaxpr))
+        lowered = self._traced.lower()
+        text, located = lowered.as_text(), lowered.as_text(debug_info=True)
+        # Lowering drops unused arguments, so a function of x alone reads like one of y alone.
+        unused = [f"{i}," for i in range(len(self.axes)) if f'"values[{i}]"' not in located]
+        known = "_callback" not in text
+        return digest(text, *constants(self._traced.jaxpr), *unused) if known else None
 
     def start(self, region: Region, block: tuple[int, ...]) -> Callable[[], Arrays]:
         """Set the devices to work on a region. The function returned waits for the results."""

@@ -26,6 +26,7 @@ def sweep(
     axes: Mapping[str, Numbers],
     *,
     out: PathLike | None = None,
+    same_function: bool = False,
     dims: Mapping[str, str | Sequence[str]] | None = None,
     memory: float | None = None,
     devices: Devices = None,
@@ -40,6 +41,8 @@ def sweep(
         axes: for each argument of `fn`, the numbers to try.
         out: a Zarr folder to save in, block by block. The same call resumes it, and another sweep
             is refused. The dataset then reads from it only what is asked for.
+        same_function: resume `out` on your word that `fn` is the function that began it. That is
+            needed if `fn` calls back into Python, or an upgrade has changed its compiled program.
         dims: names for the axes of results that are not scalars, as {"cost": ("goal", "state")}.
         memory: the bytes of working memory for each device. The default suits the device.
         devices: by default, all. With several hosts, each makes the same call.
@@ -52,6 +55,7 @@ def sweep(
     if not callable(fn):
         raise TypeError(f"fn must be a function of the axes' names; got {type(fn).__name__}.")
     check_instance(out, "out", PATH | None)
+    same_function = check_flag(same_function, "same_function")
     check_instance(dims, "dims", Mapping | None)
     check_scalar(1 if memory is None else memory, "memory", 0, np.inf, "()")
     check_flag(progress, "progress")
@@ -68,10 +72,11 @@ def sweep(
 
     from hodojax.sweeps.store import Store
 
-    store = Store(out, job, names, job.block(memory))
-    for region, results in _run(job, store.block, store.done, show):
-        store.add(region, results)
-    return store.dataset()
+    store = Store(out, job, names)
+    with store.opened(job.block(memory), same_function):
+        for region, results in _run(job, store.block, store.done, show):
+            store.add(region, results)
+        return store.dataset()
 
 
 def _run(
@@ -98,8 +103,13 @@ def _checked_axes(axes: Mapping[str, Numbers]) -> dict[str, np.ndarray]:
         if values.ndim != 1 or not values.size:
             raise ValueError(f"The axis {name!r} must list numbers; got shape {values.shape}.")
         narrow = jax.dtypes.canonicalize_dtype(values.dtype)
-        if values.dtype.kind in "iu" and np.any(values.astype(narrow) != values):
-            raise ValueError(f"The axis {name!r} overflows {narrow}; enable jax_enable_x64.")
+        with np.errstate(all="ignore"):
+            rounding = 1e-6 if values.dtype.kind == "f" else 0
+            held = np.allclose(values.astype(narrow), values, rounding, 0, equal_nan=True)
+        if not held:
+            raise ValueError(
+                f"The axis {name!r} overflows or underflows {narrow}; enable jax_enable_x64."
+            )
     return checked
 
 
@@ -133,7 +143,7 @@ def _allocate(job: Batched) -> Arrays:
     size = math.prod(job.grid) * sum(o.size * o.dtype.itemsize for o in job.outputs.values())
     if size > host_bytes() / 2:
         raise ValueError(
-            f"The results would take {format_bytes(size)}, over half of this machine's memory. "
+            f"The results would take {format_bytes(size)}, over half of the available memory. "
             "Pass out='results.zarr' to keep them on disk."
         )
     return {name: np.empty((*job.grid, *o.shape), o.dtype) for name, o in job.outputs.items()}

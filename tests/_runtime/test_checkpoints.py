@@ -1,3 +1,7 @@
+import contextlib
+import shutil
+from subprocess import PIPE
+
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
@@ -10,15 +14,19 @@ WRITER = """
 import sys
 import numpy as np
 from hodojax._runtime.checkpoints import Checkpoints
-for number in range(1, 13):
-    arrays = {name: np.full(1000, number) for name in "abcd"}
-    Checkpoints(sys.argv[1], "psi").save({"number": number}, arrays)
-    print(flush=True)
+store = Checkpoints(sys.argv[1], "psi")
+with store.writing():
+    for number in range(1, 13):
+        store.save({"number": number}, {name: np.full(1000, number) for name in "abcd"})
+        print(flush=True)
+    sys.stdin.read()
 """
 
 
 def save(folder, number):
-    Checkpoints(folder, "psi").save({"number": number}, {"a": np.full(3, number)})
+    store = Checkpoints(folder, "psi")
+    with store.writing():
+        store.save({"number": number}, {"a": np.full(3, number)})
 
 
 def number_in(folder):
@@ -27,15 +35,60 @@ def number_in(folder):
     return saved.about["number"]
 
 
-def test_a_reader_beside_a_writer_in_another_process(tmp_path):
-    with started("-c", WRITER, tmp_path, stderr=None) as run:
+def test_a_live_writer_admits_readers_and_a_killed_one_the_next_writer(tmp_path):
+    with started("-c", WRITER, tmp_path, stdin=PIPE, stderr=None) as run:
         run.stdout.readline()
         seen = [number_in(tmp_path)]
-        while run.poll() is None:
+        while seen[-1] < 12 and run.poll() is None:
             seen.append(number_in(tmp_path))
-    assert run.returncode == 0
+        with pytest.raises(ValueError, match="Another run is writing"):
+            save(tmp_path, 13)
     assert seen == sorted(seen)
     assert number_in(tmp_path) == 12
+    save(tmp_path, 13)
+    assert [path.name for path in tmp_path.iterdir()] == ["step_13"]
+
+
+def test_a_path_is_no_pattern(tmp_path):
+    folder = tmp_path / "lr[0.1]" / "*?{a,b} #%20"
+    save(folder, 1)
+    save(folder, 2)
+    assert number_in(folder) == 2
+
+
+@pytest.mark.parametrize("lost", ["manifest.ocdbt", "values"])
+def test_a_save_that_cannot_be_read_keeps_the_last(tmp_path, monkeypatch, lost):
+    save(tmp_path, 1)
+    write = ocp.Checkpointer.save
+
+    def faulty(self, path, args):
+        if lost == "values":
+            args = ocp.args.Composite(
+                about=args["about"], arrays=ocp.args.PyTreeSave({"a": np.zeros(3, int)})
+            )
+        write(self, path, args=args)
+        (path / "arrays" / lost).unlink(missing_ok=True)
+
+    monkeypatch.setattr(ocp.Checkpointer, "save", faulty)
+    with pytest.raises(ValueError, match="could not be read back"):
+        save(tmp_path, 2)
+    assert number_in(tmp_path) == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["step_1"]
+
+
+def test_a_run_that_lost_its_folder_leaves_the_next_run_alone(tmp_path):
+    folder = tmp_path / "run"
+    first, second = Checkpoints(folder, "psi"), Checkpoints(folder, "psi")
+    with contextlib.ExitStack() as later:
+        with first.writing():
+            shutil.rmtree(folder)
+            later.enter_context(second.writing())
+            second.save({"number": 7}, {"a": np.full(3, 7)})
+            with pytest.raises(ValueError, match="deleted or moved"):
+                first.save({"number": 1}, {"a": np.full(3, 1)})
+        with pytest.raises(ValueError, match="Another run is writing"):
+            save(folder, 2)
+    assert number_in(folder) == 7
 
 
 @pytest.mark.parametrize("quietly", [False, True])

@@ -12,7 +12,7 @@ from tests.neural.test_psi import CELLS, train
 from tests.processes import started
 
 WORK = """
-import sys, jax, numpy as np
+import contextlib, sys, jax, numpy as np, pytest
 folder, port, number, count, each = sys.argv[1], *map(int, sys.argv[2:])
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", each)
@@ -23,13 +23,21 @@ if count > 1:
         coordinator_bind_address=address,
     )
 import hodojax as hj
+from hodojax._runtime.checkpoints import Checkpoints
 from tests._runtime.test_devices import AXES, MAZE, waves
 assert jax.device_count() == count * each
 kept = hj.sweep(waves, AXES, memory=200)
 saved = hj.sweep(waves, AXES, memory=200, out=f"{folder}/s.zarr")
 assert saved.equals(kept)
+with pytest.raises(ValueError, match="Another host" if number else "axes differ"):
+    hj.sweep(waves, AXES | {"n": [1]}, out=f"{folder}/s.zarr")
+store = Checkpoints(f"{folder}/network", "psi")
+with pytest.raises(ValueError, match="first host") if number else contextlib.nullcontext():
+    with store.writing():
+        store.save({}, {"y": kept.y.values})
 solved = hj.hitting_costs(MAZE, np.arange(7), devices=jax.devices())
 np.savez(f"{folder}/{number}.npz", y=kept.y, cost=solved.cost, policy=solved.policy)
+assert (store.require().arrays["y"] == kept.y).all()
 if count == 1:
     from tests.neural.test_psi import CELLS, train
     np.save(f"{folder}/psi.npy", train(num_steps=9, config="paper-atari").pairwise(CELLS))

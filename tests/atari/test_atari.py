@@ -143,6 +143,23 @@ def test_the_agents_loss_teaches_the_best_action_and_its_value():
     assert_allclose(values, [1, 0.5], atol=0.03)
 
 
+def test_an_agents_folder_belongs_to_one_run(tmp_path, monkeypatch):
+    def at_once(step, run, bouts, watch, *, first, **_):
+        with pytest.raises(ValueError, match="Another run is writing"):
+            atari.train_agent("Pong", num_steps=256, out=tmp_path)
+        watch(run, ([first + 1], [0.0]))
+        return run, None
+
+    monkeypatch.setattr("hodojax.atari.training.train", at_once)
+    monkeypatch.setattr("hodojax.atari.training._GAMES", 1)
+    for _ in range(2):
+        atari.train_agent("Pong", num_steps=256, out=tmp_path)
+    for other in {"seed": 1}, {"num_steps": 8}:
+        with pytest.raises(ValueError, match=f"differs in {next(iter(other))}"):
+            atari.train_agent("Pong", **{"num_steps": 256} | other, out=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["step_2"]
+
+
 @pytest.mark.slow
 def test_an_agent_trains_on_pixels_and_loads(tmp_path, monkeypatch):
     monkeypatch.setattr("hodojax.atari.training._BATCH", 8)

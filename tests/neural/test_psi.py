@@ -78,19 +78,35 @@ def test_an_interrupted_run_resumes_and_loads_in_a_new_process(trained, tmp_path
         if len(saves) in (3, 41):
             save(self, about, arrays)
         if len(saves) == 4:
+            with pytest.raises(ValueError, match="Another run is writing"):
+                train(out=tmp_path / "run")
+            with pytest.raises(ValueError, match="Another run is writing"):
+                hj.save_psi(tmp_path / "run", trained)
             raise KeyboardInterrupt
 
     monkeypatch.setattr(checkpoints.Checkpoints, "save", interrupting)
     with pytest.raises(KeyboardInterrupt):
         train(out=tmp_path / "run")
+    with pytest.raises(ValueError, match="checkpoint of a run"):
+        hj.save_psi(tmp_path / "run", trained)
     resumed = train(out=tmp_path / "run")
+    hj.save_psi(tmp_path / "run", resumed)  # It is there already.
     assert saves == [1, 2, 3, 4, *range(4, 41)]
     chex.assert_trees_all_equal(*(jax.tree.leaves(run) for run in (resumed, trained)))
-    with pytest.raises(ValueError, match="different run"):
+    with pytest.raises(ValueError, match=r"different run.*still loads"):
         train(chain(2), out=tmp_path / "run")
     code = "import hodojax as hj; print(hj.load_psi('run').pairwise([[0.]], [[5.]])[0, 0])"
     done = python("-c", code, cwd=tmp_path)
     assert float(done.stdout) == pytest.approx(float(trained.pairwise(CELLS)[0, 5]), 1e-5)
+
+
+def test_save_psi_replaces_only_what_it_wrote(trained, tmp_path):
+    folder = tmp_path / "seeds[0-3]" / "psi"
+    hj.save_psi(folder, jax.tree.map(np.ones_like, trained))
+    hj.save_psi(folder, trained)
+    with pytest.raises(ValueError, match="different run"):
+        train(out=folder)
+    assert_array_equal(hj.load_psi(folder).pairwise(CELLS), trained.pairwise(CELLS))
 
 
 @pytest.mark.slow
@@ -206,23 +222,6 @@ def test_the_papers_lengths_suit_its_gamma_and_no_higher(config):
 def test_the_grids_target_period_doubles_halfway():
     copied = np.flatnonzero(np.diff(RECIPES["paper-grid"].copies(np.arange(5001), 5000))) + 1
     assert copied.tolist() == [500, 1000, 1500, 2000, 2500, 3000, 4000, 5000]
-
-
-@pytest.mark.filterwarnings("ignore:.*too soon")
-def test_a_run_of_the_former_default_length_goes_on(tmp_path, monkeypatch):
-    save = checkpoints.Checkpoints.save
-
-    def interrupting(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(checkpoints.Checkpoints, "save", interrupting)
-    for num_steps in 60_000, None:
-        with pytest.raises(KeyboardInterrupt):
-            paper_run(0.99, num_steps=num_steps, out=tmp_path)
-    assert hj.load_psi(tmp_path).history.steps.tolist() == [1500, 7750]
-    with pytest.raises(ValueError, match="different run"):
-        paper_run(0.99, num_steps=60_000, out=tmp_path)
 
 
 def test_the_papers_target_pair_by_pair():

@@ -1,12 +1,16 @@
+import itertools
 import json
+import shutil
 import signal
 import tracemalloc
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hodojax as hj
@@ -117,24 +121,96 @@ def test_another_sweep_is_refused_and_the_saved_one_kept(tmp_path):
     with pytest.raises(ValueError, match="not a saved sweep"):
         hj.sweep(powers, AXES, out=tmp_path / "power")
 
-    ledger = tmp_path / ".hodojax.json"
-    ledger.write_text(json.dumps(json.loads(ledger.read_text()) | {"software": "", "program": ""}))
-    with pytest.raises(ValueError, match="gives other results"):
-        hj.sweep(*others["function differs"], out=tmp_path)
     xarray.testing.assert_identical(hj.sweep(powers, AXES, out=tmp_path), saved)
     (tmp_path / "power/0.0").unlink()
     with pytest.raises(ValueError, match="lost some of 'power'"):
         hj.sweep(powers, AXES, out=tmp_path)
 
 
-def test_a_changed_callback_is_refused(tmp_path):
-    def through(host):
-        return lambda x: {"y": jax.pure_callback(host, x, x, vmap_method="expand_dims")}
+def during_write(monkeypatch, number, act):
+    """Call `act` just before the chunk of that number is written."""
+    write, count = zarr.Array.__setitem__, itertools.count()
 
-    hj.sweep(through(np.sin), {"x": [1.0]}, out=tmp_path)
-    assert hj.sweep(through(np.sin), {"x": [1.0]}, out=tmp_path).y == pytest.approx(np.sin(1))
-    with pytest.raises(ValueError, match="other results"):
-        hj.sweep(through(np.cos), {"x": [1.0]}, out=tmp_path)
+    def interposed(*arguments):
+        if next(count) == number:
+            act()
+        write(*arguments)
+
+    monkeypatch.setattr(zarr.Array, "__setitem__", interposed)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def leak(size):
+    return lambda p: {"cost": 1 / p, "leak": size * p}
+
+
+def through(host):
+    return lambda p: {"y": jax.pure_callback(host, p, p, vmap_method="expand_dims")}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "doubt"),
+    [
+        (leak(1e-7), leak(1e-5), "function differs"),
+        (through(np.sin), through(np.sin), "calls back"),
+    ],
+)
+def test_a_function_in_doubt_resumes_only_on_the_callers_word(
+    tmp_path, monkeypatch, before, after, doubt
+):
+    run = partial(hj.sweep, axes={"p": np.arange(1.0, 7)}, memory=1)
+    during_write(monkeypatch, 7, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run(before, out=tmp_path)
+    ledger = (tmp_path / ".hodojax.json").read_text()
+    with pytest.raises(ValueError, match=f"{doubt}.*same_function=True"):
+        run(after, out=tmp_path)
+    assert (tmp_path / ".hodojax.json").read_text() == ledger
+    resumed, done = run(after, out=tmp_path, same_function=True), json.loads(ledger)["done"]
+    assert done > 0
+    xarray.testing.assert_equal(resumed.head(done), run(before).head(done))
+    xarray.testing.assert_equal(resumed.tail(6 - done), run(after).tail(6 - done))
+
+
+def test_a_function_of_another_axis_is_another_function(tmp_path):
+    axes = {"α": [1.0, 2.0], "γ": [3.0, 4.0]}
+    hj.sweep(lambda **point: {"y": point["α"]}, axes, out=tmp_path)
+    with pytest.raises(ValueError, match="function differs"):
+        hj.sweep(lambda **point: {"y": point["γ"]}, axes, out=tmp_path)
+
+
+def test_a_second_sweep_is_refused_while_the_first_runs(tmp_path, monkeypatch):
+    folder, refused = tmp_path / "n[1]::*.zarr", []
+
+    def second():
+        with pytest.raises(ValueError, match="Another run is writing"):
+            hj.sweep(powers, AXES, out=folder)
+        refused.append(True)
+
+    during_write(monkeypatch, 1, second)
+    xarray.testing.assert_equal(hj.sweep(powers, AXES, out=folder), hj.sweep(powers, AXES))
+    assert refused
+
+
+@pytest.mark.parametrize("reused", [False, True])
+@pytest.mark.parametrize("remove", [shutil.rmtree, lambda path: path.rename(f"{path}.old")])
+def test_a_sweep_that_loses_its_folder_stops_and_mixes_nothing(
+    tmp_path, monkeypatch, remove, reused
+):
+    folder, axes = tmp_path / "s.zarr", {"p": np.arange(1.0, 5)}
+
+    def replace():
+        remove(folder)
+        if reused:
+            hj.sweep(leak(1e-5), axes, out=folder, memory=1)
+
+    during_write(monkeypatch, 5, replace)
+    with pytest.raises(ValueError, match="deleted or moved"):
+        hj.sweep(leak(1e-7), axes, out=folder, memory=1)
+    assert_allclose(hj.sweep(leak(1e-5), axes, out=folder).leak, 1e-5 * axes["p"], 1e-6)
 
 
 def test_results_larger_than_memory_stay_on_disk(tmp_path, monkeypatch):
@@ -153,25 +229,6 @@ def test_results_larger_than_memory_stay_on_disk(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("cost", "bound", "resumes"),
-    [(1, 3e-7, True), (1, 0.1, False), (1, np.nan, False), (2, 1e-7, False), (1e-9, 3e-7, False)],
-)
-def test_after_an_upgrade_only_rounding_errors_may_differ(tmp_path, cost, bound, resumes):
-    def run(cost, bound):
-        def measure(x):
-            return {"cost": cost * x, "error_bound": bound * x, "converged": True}
-
-        return hj.sweep(measure, {"x": [1.0, 2.0]}, out=tmp_path)
-
-    run(min(cost, 1), 1e-7)
-    ledger = tmp_path / ".hodojax.json"
-    ledger.write_text(json.dumps(json.loads(ledger.read_text()) | {"software": ""}))
-    warns = pytest.warns(UserWarning, match="near 0 in error_bound")
-    with warns if resumes else pytest.raises(ValueError, match="gives other results"):
-        run(cost, bound)
-
-
-@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"fn": "square"}, "fn must"),
@@ -182,6 +239,8 @@ def test_after_an_upgrade_only_rounding_errors_may_differ(tmp_path, cost, bound,
         ({"axes": {"x": []}}, "must list numbers"),
         ({"axes": {"x": ["a"]}}, "real numbers"),
         ({"axes": {"x": [2**40]}}, "overflows"),
+        ({"axes": {"x": [1e-60]}}, "underflows"),
+        ({"same_function": "yes"}, "same_function"),
         ({"dims": {"y": "k"}}, "0 distinct names"),
         ({"dims": {"y": 3}}, "dims"),
         ({"dims": ["y"]}, "dims"),
