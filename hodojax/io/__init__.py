@@ -4,6 +4,6 @@
   extension. The last two read their text with `lines`, and build their models with `explicit`.
   `parts` finds the files that belong to a `.tra`.
 - `distances`, `transitions`: the two kinds of table, whose cells `tables` reads.
-- `gymnasium`, `minigrid`, `ogbench`: models of live environments.
+- `gymnasium`, `minigrid`, `ogbench`: models of environments, which `live` checks by playing.
 - `reading`: what all of them share.
 """

@@ -4,45 +4,48 @@ from __future__ import annotations
 
 import contextlib
 import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hodojax.io import ogbench
+from hodojax._runtime.checks import check_indices
+from hodojax.io import live, ogbench
 from hodojax.io.reading import import_extra
 from hodojax.model.mdp import MDP
 
 if TYPE_CHECKING:
     from gymnasium import Env
 
-# Gymnasium's classes whose `step` and `reset` pass on actions, rewards and endings as they are.
-_HARMLESS = {
-    *("Wrapper", "ObservationWrapper", "TimeAwareObservation", "FrameStackObservation"),
-    *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Autoreset", "ArrayConversion"),
-    *("RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering"),
-}
+_WALKED, _PLACED = 4000, 6000
+"""The steps of a check: in episodes, and at least so many from states that it is put in."""
+_MOST_TRIES = 50
 
 
 def from_gymnasium(env_or_id: Env | str, **options: object) -> MDP:
     """The model of an environment that has a transition table `P`, in its own state numbers.
 
     A state that ends the episode becomes absorbing and pays 0. If an episode can also pass through
-    that state and go on, the endings lead to one extra state instead, numbered last.
+    that state and go on, the endings lead to one extra state instead, numbered last. An
+    action that a state lacks is unavailable there.
 
     One of OGBench's mazes gives the model of its cells, at their own coordinates (x, y), with a
     warning that says so.
 
     Args:
         env_or_id: an environment, or an id such as "FrozenLake-v1" or "pointmaze-teleport-v0". A
-            wrapper that may change actions, rewards, endings or the start is refused.
+            copy is played, and a wrapper or subclass whose steps depart from the model is refused.
         options: for `gymnasium.make`, with an id.
     """
     if not isinstance(env_or_id, str):
         if options:
             raise ValueError("Options go with an id; this environment is already made.")
-        return _model(unwrap(env_or_id))
+        return _checked_model(env_or_id)
     with contextlib.closing(make_env(env_or_id, **options)) as env:
-        return _model(unwrap(env))
+        return _checked_model(env)
 
 
 def make_env(name: str, **options: object) -> Env:
@@ -57,28 +60,16 @@ def make_env(name: str, **options: object) -> Env:
 
 
 def unwrap(env: Env) -> Any:
-    """The environment inside its wrappers, once it is clear that they leave its model as it is."""
+    """The environment inside its wrappers."""
     if not hasattr(env, "unwrapped"):
         raise TypeError(f"env_or_id must be an environment or its id; got {type(env).__name__}.")
-    layer: Any = env
-    while layer is not env.unwrapped and hasattr(layer, "env"):
-        classes = type(layer).__mro__
-        observes = any(kind.__name__ == "ObservationWrapper" for kind in classes)
-        for method in ("step",) if observes else ("step", "reset"):
-            owner = next((kind for kind in classes if method in vars(kind)), type(layer))
-            trusted = owner.__module__.partition(".")[0] in ("gymnasium", "gym")
-            if method in vars(layer) or not (trusted and owner.__name__ in _HARMLESS):
-                raise ValueError(
-                    f"The wrapper {type(layer).__name__} changes `{method}`, which the model would "
-                    "leave out. Pass env.unwrapped for the model without it."
-                )
-        layer = layer.env
     return env.unwrapped
 
 
-def _model(env: Any) -> MDP:
+def _checked_model(wrapped: Env) -> MDP:
+    env = unwrap(wrapped)
     if ogbench.is_maze(env):
-        mdp = ogbench.maze_model(env)
+        mdp = ogbench.maze_model(wrapped)
         warnings.warn(ogbench.ABOUT, stacklevel=3)
         return mdp
     if not hasattr(env, "P"):
@@ -86,35 +77,115 @@ def _model(env: Any) -> MDP:
             f"{type(env).__name__} has no transition table P. Tabular environments do, such as "
             "FrozenLake-v1, CliffWalking-v1 and Taxi-v4. For MiniGrid, use from_minigrid."
         )
-    if getattr(env, "fickle_passenger", False):
-        raise ValueError("Taxi's table leaves out the fickle passenger; turn that option off.")
-    num_states, num_actions = len(env.P), len(env.P[0])
-    rows = [env.P[s][a] for s, a in np.ndindex(num_states, num_actions)]
-    width = max(map(len, rows))
-    table = np.array([[*row, *[(0, 0, 0, False)] * (width - len(row))] for row in rows], float)
-    probabilities, targets, paid, ends = np.moveaxis(table, -1, 0).reshape(4, num_states, -1, width)
+    rows = _rows(env.P)
+    mdp, running = _model(env, rows)
+    if getattr(type(env), "step", None) not in (None, import_extra("gymnasium").Env.step):
+        live.check(wrapped, partial(_play, _moves(rows, len(env.P)), running))
+    return mdp
+
+
+def _rows(P: Any) -> dict[tuple[int, int], list[tuple]]:
+    """The outcomes of each action that a state has. Both levels may be lists or dictionaries."""
+
+    def numbered(given: Any, what: str, limit: float) -> Iterable[tuple[int, Any]]:
+        for key, value in given.items() if isinstance(given, Mapping) else enumerate(given):
+            if not (isinstance(key, Integral) and 0 <= int(key) < limit):
+                raise ValueError(f"P must number its {what} from 0; it has {key!r}.")
+            yield int(key), value
+
+    return {
+        (state, action): list(row)
+        for state, actions in numbered(P, "states", len(P))
+        for action, row in numbered(actions, "actions", np.inf)
+        if len(row)
+    }
+
+
+def _model(env: Any, rows: dict[tuple[int, int], list[tuple]]) -> tuple[MDP, np.ndarray]:
+    """The model, and the states in which an episode is known to go on."""
+    declared = getattr(getattr(env, "action_space", None), "n", None)
+    num_states, num_actions = len(env.P), 1 + max((action for _, action in rows), default=0)
+    if declared is not None and declared < num_actions:
+        raise ValueError(f"P has {num_actions} actions, and the action space only {declared}.")
+    width = max(map(len, rows.values()), default=1)
+    table = np.zeros((num_states, declared or num_actions, width, 4))
+    for pair, row in rows.items():
+        table[pair][: len(row)] = row
+    probabilities, targets, paid, ends = np.moveaxis(table, -1, 0)
     successors, rewards = targets.astype(np.int32), (probabilities * paid).sum(-1)
+    check_indices(successors, "successor", 0, num_states - 1, ("state", "action"))
     ends, goes_on = (probabilities > 0) & (ends > 0), (probabilities > 0) & (ends == 0)
+    costs = np.full(rewards.shape, np.inf)
+    costs[tuple(np.array(list(rows), int).reshape(-1, 2).T)] = 1
     initial = getattr(env, "initial_state_distrib", None)
     positions, names = _labels(env, num_states)
 
-    absorbing = np.isin(np.arange(num_states), successors[ends])
+    absorbing, stuck = np.isin(np.arange(num_states), successors[ends]), (costs > 1).all(1)
     starts = ~absorbing if initial is None else np.asarray(initial) > 0
-    shared = absorbing & _visited(successors, goes_on, starts)
-    absorbing &= ~shared
+    running = _visited(successors, goes_on, starts) & ~stuck
+    shared = absorbing & running
+    absorbing = absorbing & ~shared | stuck
     if shared.any():
         successors = np.where(ends & shared[successors], num_states, successors)
-        successors, probabilities, rewards = (
-            np.concatenate([array, array[:1]]) for array in (successors, probabilities, rewards)
+        successors, probabilities, rewards, costs = (
+            np.concatenate([x, x[:1]]) for x in (successors, probabilities, rewards, costs)
         )
         absorbing = np.append(absorbing, True)
         initial = None if initial is None else np.append(initial, 0)
         positions, names = None, names and [*names, "end"]
     successors[absorbing] = np.flatnonzero(absorbing)[:, None, None]
-    rewards[absorbing] = 0
-    return MDP.from_successors(
-        successors, probabilities, rewards, positions=positions, initial=initial, state_names=names
-    )
+    probabilities[absorbing[:, None] & (costs > 1)] = np.eye(width)[0]
+    rewards[absorbing], costs[absorbing] = 0, 1
+    notes: dict = {"positions": positions, "initial": initial, "state_names": names}
+    return MDP.from_successors(successors, probabilities, rewards, costs=costs, **notes), running
+
+
+def _moves(rows: dict[tuple[int, int], list[tuple]], num_states: int) -> list[live.Moves]:
+    moves: list[Any] = [{} for _ in range(num_states)]
+    for (state, action), row in rows.items():
+        chances = moves[state][action] = Counter[live.Outcome]()
+        for chance, target, reward, ended in row:
+            if chance > 0:
+                chances[live.outcome(int(target), reward, ended)] += chance
+    return moves
+
+
+def _play(moves: list[live.Moves], running: np.ndarray, env: Any) -> None:
+    """Play episodes. Then, if the environment can be put in a state, try every move of each."""
+    inner = env.unwrapped
+    resets, steps = live.spy(inner, "reset"), live.spy(inner, "step")
+    env.reset()
+    held = next((x for x in ("s", "state") if isinstance(getattr(inner, x, None), Integral)), None)
+
+    def state(calls: list[tuple[tuple, Any]]) -> int:
+        result = calls.pop()[1]
+        seen = getattr(inner, held) if held else result[0] if isinstance(result, tuple) else result
+        if not isinstance(seen, Integral):
+            raise live.Departure("neither its observation nor its attribute `s` numbers the state")
+        return int(seen)
+
+    def reset() -> int:
+        env.reset()
+        return state(resets)
+
+    def step(action: int) -> tuple[live.Outcome, bool]:
+        _, reward, ended, *timed_out, _ = env.step(action)
+        return live.outcome(state(steps), reward, ended), any(timed_out)
+
+    initial = getattr(inner, "initial_state_distrib", None)
+    starts = None if initial is None else {s: p for s, p in enumerate(initial) if p > 0}
+    trial = live.Trial(moves.__getitem__, starts, reset, step)
+    trial.walk(_WALKED if held else _WALKED + _PLACED + 4 * sum(map(len, moves)))
+    if held:
+        pairs = [(s, a) for s in np.flatnonzero(running).tolist() for a in moves[s]]
+        for placed, action in pairs * -(-_PLACED // max(len(pairs), 1)):
+            for _ in range(_MOST_TRIES):
+                setattr(inner, held, placed)
+                trial.state = placed
+                trial.step(action)
+                if trial.seen.issuperset(moves[placed][action]):
+                    break
+    trial.check_frequencies()
 
 
 def _visited(successors: np.ndarray, goes_on: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from hodojax._runtime.checks import check_count, check_flag, check_scalar
+from hodojax.io import live
 from hodojax.io.gymnasium import make_env, unwrap
 from hodojax.io.reading import import_extra
 from hodojax.model.mdp import MDP
@@ -18,6 +21,11 @@ if TYPE_CHECKING:
 
 _FACINGS = "right", "down", "left", "up"
 _SCENERY = "wall", "floor", "goal", "lava"
+_LEAST_WALKED, _MOST_WALKED, _ROUTES = 600, 20_000, 16
+"""The steps of a check, and how many of the best-paid endings it goes to first."""
+
+_Table = list[list[tuple[int, float, bool]]]
+"""For each state and action, the next state, the reward, and whether the episode ends."""
 
 
 class _Snapshot(NamedTuple):
@@ -44,46 +52,102 @@ class _Snapshot(NamedTuple):
 def from_minigrid(env_or_id: Env | str, seed: int = 0, *, max_states: int = 100_000) -> MDP:
     """Every state that the layout drawn by `seed` can reach, found by playing all its actions.
 
-    State 0 is the start, and `state_names` holds each `minigrid_state`. Success pays 1, whenever it
-    comes. A state that ends the episode is absorbing. An environment that is passed in is copied,
-    and a wrapper that may change its actions, rewards, endings or layout is refused.
+    State 0 is the start, and `state_names` holds each `minigrid_state`. Rewards are those of `step`
+    without MiniGrid's time limit, so success pays 1 whenever it comes. A state that ends the
+    episode is absorbing. Only copies of an environment are played. One whose steps depend on a
+    wrapper, on chance or on more than the grid is refused.
     """
     if seed is not None:
         check_count(seed, "seed", 0)
     check_scalar(max_states, "max_states", 1, np.inf)
     import_extra("minigrid")
-    made = make_env(env_or_id) if isinstance(env_or_id, str) else env_or_id
-    env = copy.deepcopy(unwrap(made))
-    if not hasattr(env, "grid") or hasattr(env, "gen_mission"):
-        raise ValueError(f"{type(env).__name__} is not a MiniGrid task whose state is its grid.")
-    env.reset(seed=None if seed is None else int(seed))
-    env.gen_obs, env.render_mode = dict, None  # Drawing the agent's view is most of a step.
+    named = isinstance(env_or_id, str)
+    wrapped = make_env(env_or_id) if isinstance(env_or_id, str) else env_or_id
+    inner = unwrap(wrapped)
+    if not hasattr(inner, "grid") or hasattr(inner, "gen_mission"):
+        raise ValueError(f"{type(inner).__name__} is not a MiniGrid task whose state is its grid.")
+    env = live.copies(inner)[0]
+    reset = partial(
+        _reset,
+        seed=None if seed is None else int(seed),
+        rng=env.np_random,
+        later=np.random.default_rng(0),
+    )
+    reset(env)
+    names, states, table = _explore(env, max_states)
+    # The model was made of this environment's own steps, so only wrappers need all tried again.
+    steps = np.clip(0 if named else 2 * len(table) * len(table[0]), _LEAST_WALKED, _MOST_WALKED)
+    live.check(wrapped, partial(_play, names, table, reset, steps))
+    successors, rewards, _ = np.moveaxis(np.array(table, float), -1, 0)
+    return MDP.from_successors(
+        successors.astype(np.int32)[..., None],
+        np.ones((*rewards.shape, 1)),
+        rewards,
+        positions=[snapshot.position[::-1] for snapshot in states],
+        initial=np.arange(len(states)) == 0,
+        state_names=names,
+    )
+
+
+def _reset(env: Any, seed: int | None, rng: np.random.Generator, later: np.random.Generator) -> str:
+    """Draw the same layout each time. With no time limit, success is not worth less later."""
+    env.unwrapped.np_random = copy.deepcopy(rng)
+    env.reset(seed=seed)
+    # Chance must not repeat itself with the layout.
+    env.unwrapped.max_steps, env.unwrapped.np_random = np.inf, later
+    return minigrid_state(env)
+
+
+def _explore(env: Any, max_states: int) -> tuple[list[str], list[_Snapshot], _Table]:
+    env.gen_obs = env.gen_obs().copy  # Drawing the agent's view is most of a step.
     draws = env.np_random.bit_generator.state
-    numbers, states = {minigrid_state(env): 0}, [(_Snapshot.of(env), False)]
-    successors, rewards = [], []
-    for state, (snapshot, ended) in enumerate(states):
-        successors.append([state] * env.action_space.n)
-        rewards.append([0.0] * env.action_space.n)
-        for action in range(0 if ended else env.action_space.n):
+    numbers, states, ended = {minigrid_state(env): 0}, [_Snapshot.of(env)], [False]
+    table: _Table = []
+    for state, snapshot in enumerate(states):
+        table.append([(state, 0.0, False)] * env.action_space.n)
+        for action in range(0 if ended[state] else env.action_space.n):
             snapshot.restore(env)
             _, reward, ends, *_ = env.step(action)
-            number = numbers.setdefault(minigrid_state(env, ends), len(numbers))
+            number = numbers.setdefault(minigrid_state(env, bool(ends)), len(numbers))
             if number == len(states):
-                states.append((_Snapshot.of(env), ends))
-            successors[state][action], rewards[state][action] = number, np.sign(reward)
+                states.append(_Snapshot.of(env))
+                ended.append(ends)
+            table[state][action] = number, reward, ends
         if env.np_random.bit_generator.state != draws:
             raise ValueError(f"{type(env).__name__} moves at random, so it cannot be enumerated.")
         if len(states) > max_states:
             raise ValueError(f"It has more than {max_states:,} states; raise max_states.")
-    table = np.array(successors)[..., None]
-    return MDP.from_successors(
-        table,
-        np.ones(table.shape),
-        rewards,
-        positions=[snapshot.position[::-1] for snapshot, _ in states],
-        initial=np.arange(len(states)) == 0,
-        state_names=list(numbers),
-    )
+    return list(numbers), states, table
+
+
+def _play(
+    names: list[str], table: _Table, reset: Callable[[Any], str], steps: int, env: Any
+) -> None:
+    """Take the shortest way to some of the endings, and then wander."""
+    numbers = {name: number for number, name in enumerate(names)}
+
+    @cache
+    def moves(name: str) -> live.Moves:
+        row = table[numbers[name]]
+        return {a: {live.outcome(names[to], r, end): 1} for a, (to, r, end) in enumerate(row)}
+
+    def step(action: int) -> tuple[live.Outcome, bool]:
+        _, reward, ended, timed_out, _ = env.step(action)
+        return live.outcome(minigrid_state(env, bool(ended)), reward, ended), timed_out
+
+    routes: dict[int, tuple[int, ...]] = {0: ()}
+    notable = []
+    for state, row in enumerate(table):
+        for action, (to, reward, ends) in enumerate(row):
+            if to not in routes or ends:
+                routes.setdefault(to, route := (*routes[state], action))
+                notable += [(-reward, route)] * bool(ends)
+    trial = live.Trial(moves, {names[0]: 1}, partial(reset, env), step)
+    for _, route in sorted(notable)[:_ROUTES]:
+        for action in route:
+            trial.step(action)
+        trial.reset()
+    trial.walk(steps)
 
 
 def minigrid_state(env: Any, terminated: bool = False) -> str:

@@ -1,9 +1,13 @@
+import random
+
 import chex
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import wrappers
 from minigrid import wrappers as grid_wrappers
+from minigrid.envs import EmptyEnv
+from numpy.testing import assert_allclose
 
 import hodojax as hj
 
@@ -29,40 +33,57 @@ def test_random_dynamics_are_refused():
         hj.from_minigrid("MiniGrid-Dynamic-Obstacles-5x5-v0")
 
 
-class Custom(gymnasium.Wrapper):
+class Taxed(EmptyEnv):
     def step(self, action):
-        return self.env.step(0)
+        seen, reward, ended, *rest = super().step(action)
+        return seen, 3 * reward if ended else -0.01, ended, *rest
 
 
-class TimeLimit(Custom):
-    """A familiar name earns no trust."""
+def test_the_rewards_of_a_subclass_are_kept():
+    value = hj.value_iteration(hj.from_minigrid(Taxed(size=5)), 0.99).value[0]
+    assert_allclose(value, 3 * 0.99**4 - 0.01 * sum(0.99 ** np.arange(4)), 1e-5)
 
 
-ADAPTERS = [(hj.from_minigrid, "MiniGrid-Empty-5x5-v0"), (hj.from_gymnasium, "FrozenLake-v1")]
+class Tiring(EmptyEnv):
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        return seen, reward - (self.step_count > 10), *rest
 
 
-@pytest.mark.parametrize(("adapt", "name"), ADAPTERS)
+class Gusty(EmptyEnv):
+    def step(self, action):
+        return super().step(0 if random.random() < 0.05 else action)
+
+
+@pytest.mark.parametrize("kind", [Tiring, Gusty])
+def test_steps_that_depend_on_more_than_the_grid_are_refused(kind):
+    random.seed(0)
+    with pytest.raises(ValueError, match=f"{kind.__name__} does not follow"):
+        hj.from_minigrid(kind(size=5))
+
+
 @pytest.mark.parametrize(
     "wrap",
     [
         grid_wrappers.StochasticActionWrapper,
         grid_wrappers.ReseedWrapper,
         lambda env: grid_wrappers.NoDeath(env, ("lava",)),
-        lambda env: wrappers.TransformReward(env, abs),
-        lambda env: wrappers.StickyAction(env, 0.5),
-        Custom,
-        TimeLimit,
+        lambda env: wrappers.TransformReward(env, np.negative),
+        lambda env: wrappers.StickyAction(env, 0.1),
     ],
 )
-def test_a_wrapper_that_changes_the_model_is_refused_by_name(adapt, name, wrap):
-    env = wrap(gymnasium.make(name))
+def test_a_wrapper_that_changes_the_model_is_refused_by_name(wrap):
+    env = wrap(gymnasium.make("MiniGrid-LavaGapS5-v0"))
     with pytest.raises(ValueError, match=f"wrapper {type(env).__name__} .*unwrapped"):
-        adapt(wrappers.TimeLimit(env, 9))
+        hj.from_minigrid(wrappers.TimeLimit(env, 9), seed=1)
 
 
-@pytest.mark.parametrize(("adapt", "name"), ADAPTERS)
-def test_harmless_wrappers_pass(adapt, name):
-    env = gymnasium.make(name)
-    env = grid_wrappers.ImgObsWrapper(env) if "Grid" in name else wrappers.FlattenObservation(env)
-    env = wrappers.FrameStackObservation(wrappers.TimeLimit(gymnasium.Wrapper(env), 9), 2)
-    chex.assert_trees_all_equal(adapt(wrappers.RecordEpisodeStatistics(env)), adapt(name))
+def test_harmless_wrappers_pass_and_the_environment_stays_as_it_was():
+    name = "MiniGrid-Empty-5x5-v0"
+    env = wrappers.TransformReward(grid_wrappers.ImgObsWrapper(gymnasium.make(name)), abs)
+    env = wrappers.FrameStackObservation(wrappers.TimeLimit(env, 3), 2)
+    env.reset()
+    env.step(2)
+    before = hj.minigrid_state(env), env.unwrapped.step_count, env.unwrapped.max_steps
+    chex.assert_trees_all_equal(hj.from_minigrid(env), hj.from_minigrid(name))
+    assert (hj.minigrid_state(env), env.unwrapped.step_count, env.unwrapped.max_steps) == before

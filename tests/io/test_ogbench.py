@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -26,6 +27,26 @@ def test_a_live_environment_and_its_observations():
     assert (mdp.state_names[here], mdp.state_names[there]) == ("cell (1, 1)", "cell (6, 6)")
     steps = env.unwrapped.get_oracle_subgoal(start, info["goal"])[1]
     assert hj.hitting_costs(mdp).cost[there, here] == steps[1, 1]
+
+
+class Pit(gymnasium.Wrapper):
+    def step(self, action):
+        seen, reward, ended, *rest = self.env.step(action)
+        return seen, reward, ended or self.unwrapped.xy_to_ij(seen) == (3, 3), *rest
+
+
+def test_a_maze_is_played_before_it_is_believed():
+    import ogbench
+
+    env = ogbench.make_env_and_datasets("pointmaze-medium-navigate-v0", env_only=True)
+    start, _ = env.reset()
+    backwards = gymnasium.wrappers.TransformAction(env, np.negative, None)
+    for wrapped in (Pit(env), backwards):
+        with pytest.raises(ValueError, match=f"wrapper {type(wrapped).__name__} "):
+            hj.from_gymnasium(wrapped)
+    with pytest.warns(UserWarning, match="maze's cells"):
+        hj.from_gymnasium(gymnasium.wrappers.TransformReward(env, np.negative))
+    assert_allclose(env.unwrapped.get_xy(), start)
 
 
 def test_analyze_says_what_it_models(hodojax):
