@@ -17,7 +17,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 _SOURCES = (
     "A built-in name (rooms, four-rooms, mirrored-rooms, square, ring, torus, windy, random, "
     "eight-states, pessimism), a Gymnasium id, or a file (.map, .scen, .txt, .npz, .drn, .tra, "
-    ".pomdp, .mdp"
+    ".pexp, .pomdp or .mdp, the texts perhaps with .gz or .xz"
 )
 _KINDS = "expected, given-arrival, successor or luckiest"
 Slip = Annotated[float | None, typer.Option(help="Chance that a move goes astray, from 0 to 1.")]
@@ -26,7 +26,7 @@ P = Annotated[float | None, typer.Option("--p", help="The square's chance of cro
 Layout = Annotated[str | None, typer.Option(help="Axis order of P in a plain .npz: SAS or ASS.")]
 Rewards = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="The costs of a .drn or .tra file; none counts steps."),
+    typer.Option(metavar="NAME", help="A file's reward model for the costs; none counts steps."),
 ]
 Wind = Annotated[float | None, typer.Option(help="The chance of a gust in windy.")]
 Swirl = Annotated[float | None, typer.Option(help="The share of gusts that circle.")]

@@ -101,7 +101,7 @@ def analyze(
             return _measured(named, _given(named, most), _Solved({}), dim, announce)
         mdp, about = named.described_model()
         if goal is not None:
-            return _labelled(named, mdp, goal, asked, announce)
+            return _labelled(named, mdp, goal, asked, announce, about)
         chosen, solved = _solve(mdp, most, None if kind is None else asked, announce)
         last, costs = [*solved.costs.items()][-1]
         chance = None if solved.chance is None else np.asarray(solved.chance.probability)
@@ -165,11 +165,13 @@ def _solve(
     return goals, _Solved(costs, chance if risky else None)
 
 
-def _labelled(source: Source, mdp: hj.MDP, label: str, kind: Kind, announce: Announce) -> Analysis:
+def _labelled(
+    source: Source, mdp: hj.MDP, label: str, kind: Kind, announce: Announce, about: Sequence[Line]
+) -> Analysis:
     costs, chance, found = reach_label(mdp, label, kind, announce)
     cost, states = np.asarray(costs[EXPECTED].cost), np.flatnonzero(mdp.labels[label])
-    facts = _basics(source, mdp, cost) | kind.facts | found
-    lines = [_model_line(source, facts), *label_lines(mdp, [*costs], facts)]
+    facts = _basics(source, mdp, cost) | _origin(about) | kind.facts | found
+    lines = [_model_line(source, facts), *about, *label_lines(mdp, [*costs], facts)]
     arrays = stored(costs, chance) | kind.facts | {"goal_states": states, "initial": mdp.initial}
     report = source.title, facts, lines, arrays, costs[kind], Output("results", _FILES)
     return Analysis(*report, cost, states, None, states[:0])
@@ -195,7 +197,7 @@ def _measured(
         announce=announce,
     )
     arrays: Facts = {"cost": shown.matrix} | stored(*solved) | (kind.facts if kind else {})
-    facts = _facts(source, mdp, arrays) | shape_facts(shape)
+    facts = _facts(source, mdp, arrays) | _origin(about) | shape_facts(shape)
     noun = "state" if kind else "point"
     lines = [*_lines(source, mdp, kind, facts), *shape_lines(shape, size, shown.names, noun, True)]
     lines[1:1] = about
@@ -238,6 +240,10 @@ def _basics(source: Source, mdp: hj.MDP | None, cost: np.ndarray) -> Facts:
         "device": device_name(),
         "dtype": str(float_dtype(cost)),
     }
+
+
+def _origin(about: Sequence[Line]) -> Facts:
+    return {"costs_from": " ".join(text for _, text in about) or None}
 
 
 def _facts(source: Source, mdp: hj.MDP | None, arrays: Facts) -> Facts:

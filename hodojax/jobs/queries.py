@@ -30,7 +30,7 @@ def reach_label(
     check_instance(label, "goal", str)
     if label not in mdp.labels:
         known = f"choose among {listed_labels(mdp)}"
-        remedy = known if mdp.labels else "this model has none, unlike a .drn or .tra file"
+        remedy = known if mdp.labels else "this model has none, unlike a file of Storm's or PRISM's"
         raise ValueError(f"The goal {label!r} is not a label; {remedy}.")
     mask = np.asarray(mdp.labels[label])[None]
     weights = np.ones(1) if mdp.initial is None else np.asarray(mdp.initial, float)

@@ -23,10 +23,12 @@ from hodojax._runtime.storage import PATH, PathLike, digest
 from hodojax.experience.estimate import estimate
 from hodojax.io import ogbench
 from hodojax.io.distances import DISTANCE_SUFFIXES
-from hodojax.io.reading import call_with_options, naming
+from hodojax.io.models import read_model
+from hodojax.io.reading import STEPS, call_with_options, naming, plain_name
 from hodojax.io.transitions import holds_recording
 from hodojax.jobs.report import Line
 from hodojax.model.process import as_process
+from hodojax.model.ragged import per_choice
 
 T = TypeVar("T")
 
@@ -53,7 +55,7 @@ PROCESSES: dict[str, Callable[..., hj.HiddenProcess]] = {
 
 _GYMNASIUM_ID = r"[\w/-]+-v\d+"
 _FOR_COUNTING = {"cell_size", "pessimism"}
-_WITHOUT_SLIP = ".npz", ".pomdp", ".mdp", ".drn", ".tra"
+_WITHOUT_SLIP = ".npz", ".pomdp", ".mdp", ".drn", ".tra", ".pexp"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,17 +90,22 @@ class Source:
         return self.name.lower().replace("_", "-")
 
     @property
+    def suffix(self) -> str:
+        """The one that says what a model's file holds, even if it is compressed."""
+        return plain_name(self.name).suffix
+
+    @property
     def is_table(self) -> bool:
         return Path(self.name).suffix.lower() in DISTANCE_SUFFIXES and not self.is_recording
 
     @property
     def is_scenarios(self) -> bool:
-        return Path(self.name).suffix.lower() == ".scen"
+        return self.suffix == ".scen"
 
     @property
     def slips(self) -> bool:
         """Whether it is of a kind that takes `slip`."""
-        fixed = self.is_table or self.is_recording or self.name.lower().endswith(_WITHOUT_SLIP)
+        fixed = self.is_table or self.is_recording or self.suffix in _WITHOUT_SLIP
         if build := BUILT_IN.get(self.key):
             return "slip" in inspect.signature(build).parameters
         return not (fixed or self.given is not None or re.fullmatch(_GYMNASIUM_ID, self.name))
@@ -126,7 +133,7 @@ class Source:
         return call_with_options(hj.load_transitions, given, **options)
 
     def described_model(self) -> tuple[hj.MDP, list[Line]]:
-        """The model, and in words what it stands for, if it is a recording's or a maze's cells."""
+        """The model, and one line on what it stands for and where its costs came from."""
         if self.is_recording:
             data, options = self.recording, dict[str, Any](self.options)
             with naming(self.name):
@@ -137,24 +144,29 @@ class Source:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", re.escape(ogbench.ABOUT))
                 return self.model(), [("Cells", ogbench.ABOUT)]
-        return self.model(), []
+        mdp, origin = self._priced_model(self.options)
+        return mdp, [("Pricing", origin or _own_costs(mdp))]
 
     def model(self, **more: object) -> hj.MDP:
         """A built-in model, else a file, else a Gymnasium environment."""
-        name, options = self.name, self.options | more
         if self.is_recording:
             return self.described_model()[0]
+        return self._priced_model(self.options | more)[0]
+
+    def _priced_model(self, options: dict[str, object]) -> tuple[hj.MDP, str | None]:
+        name = self.name
         if self.given is not None:
-            return self.given
+            return self.given, None
         if build := BUILT_IN.get(self.key):
             with naming(name):
-                return call_with_options(build, **options)
+                return call_with_options(build, **options), None
         if Path(name).exists() or Path(name).suffix:
-            return hj.load(name, **options)
+            return read_model(name, **options)
         if re.fullmatch(_GYMNASIUM_ID, name):
             adapt = hj.from_minigrid if name.startswith("MiniGrid") else hj.from_gymnasium
             with naming(name):
-                return call_with_options(lambda: adapt(name), **options)
+                mdp = call_with_options(lambda: adapt(name), **options)
+            return mdp, f"{STEPS}, whatever the environment pays for it."
         raise ValueError(
             f"{name!r} is not a file, a Gymnasium id such as FrozenLake-v1, or a built-in name "
             f"({', '.join(BUILT_IN)}; for hodojax hidden also {', '.join(PROCESSES)})."
@@ -167,12 +179,15 @@ class Source:
         if build := PROCESSES.get(self.key):
             with naming(self.name):
                 return call_with_options(build, **self.options)
-        if self.name.lower().endswith((".pomdp", ".mdp")):
+        if self.suffix in (".pomdp", ".mdp"):
             return self.read(hj.load_process)
-        mdp = self.model()
-        if not np.all(mdp.costs):  # A process counts steps, free or not.
-            mdp = mdp.replace(costs=np.where(np.isfinite(mdp.costs), 1, np.inf))
-        return as_process(mdp)
+        return as_process(self.model())
+
+
+def _own_costs(mdp: hj.MDP) -> str:
+    costs = np.asarray(per_choice(mdp)[3])
+    counts = np.all(costs == 1, where=costs < np.inf)
+    return f"{STEPS}." if counts else "The costs are the model's own."
 
 
 def rewarded(mdp: hj.MDP, goals: Numbers | None) -> tuple[hj.MDP, list[list[int]]]:

@@ -76,7 +76,8 @@ class HiddenProcess:
         if isinstance(mdp := transitions, MDP):
             costs = as_host_array(mdp.costs, "costs")
             message = "The cost at {place} is {value}; each step must cost 1. To count steps, "
-            refuse(costs != 1, costs, message + "use mdp.replace(costs=1), or load_process.")
+            remedy = "use mdp.replace(costs=1), or read the file with reward_model=False."
+            refuse(costs != 1, costs, message + remedy)
             with jax.ensure_compile_time_eval():
                 transitions, initial = mdp.to_dense(), mdp.initial if initial is None else initial
             if emissions is None and outcome_names is None:

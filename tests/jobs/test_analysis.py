@@ -1,5 +1,6 @@
 """What `analyze` and `learn` say of traps, labels, scenarios, free steps, wind and large models."""
 
+import gzip
 import json
 import os
 
@@ -106,6 +107,22 @@ def test_the_reward_model_is_named_on_the_command_line(hodojax, tmp_path):
     for name, cost in {"fuel": 2.5, "none": 1}.items():
         start = json.loads(hodojax(*command, "--reward-model", name)[1])["initial"]
         assert (start["cost"], start["chance"]) == (pytest.approx(cost), 1)
+
+
+def test_a_report_says_where_its_costs_came_from(hodojax, tmp_path):
+    def report(*options):
+        return json.loads(hodojax("analyze", "m.tra.gz", "--goal", *options, "--json")[1])
+
+    (tmp_path / "m.tra.gz").write_bytes(gzip.compress(b"2 2\n0 1 1\n1 1 1\n"))
+    (tmp_path / "m.lab").write_text('0="init" 1="deadlock" 2="end"\n0: 0\n1: 2\n')
+    assert "costs 1, since it has no reward" in hodojax("analyze", "m.tra.gz", "--goal", "end")[1]
+    (tmp_path / "m.fuel.rew").write_text("2 1\n0 7\n")
+    assert "'fuel', from m.fuel.rew" in report("end")["costs_from"]
+    assert "as asked" in report("end", "--reward-model", "none")["costs_from"]
+    start = report("deadlock")["initial"]
+    assert (start["chance"], start["cost"]) == (0, None)
+    assert "--reward-model none" in hodojax("hidden", "m.tra.gz")[2]
+    assert not Source.of("m.tra.gz", {}).slips
 
 
 def test_scenarios_are_compared_with_their_published_lengths(x64, tmp_path):
