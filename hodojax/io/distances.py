@@ -17,6 +17,7 @@ from hodojax.io.tables import MISSING, Row, find_separator, is_number, parse_num
 
 DISTANCE_SUFFIXES = ".csv", ".tsv", ".phy", ".phylip", ".dist", ".dst", ".meg", ".lsmat"
 """The extensions that mean a table of distances, and not a model."""
+_MOST_TITLES = 20
 
 
 class _Table(NamedTuple):
@@ -45,7 +46,7 @@ def load_distances(
         names: list[str] = []
         if (matrix := _condensed(path, separator, decimal)) is None:
             table = _read_table(path, separator)
-            matrix, names = _labelled(_placed(table.body, decimal), table)
+            matrix, names = _labelled(_placed(table, decimal), table)
         names = names or [str(i) for i in range(len(matrix))]
         return _checked(matrix, names), names
 
@@ -89,7 +90,7 @@ def _read_table(path: Path, separator: str) -> _Table:
             rows = rows[1:]  # The number is a count or a title, and no distance.
     if separator == " ":
         rows = _unwrapped([_with_whole_name(row) for row in rows])
-    return _dissect(rows, spaced=separator == " ")
+    return _dissect(_with_names_first(rows), spaced=separator == " ")
 
 
 def _phylip(count: int, lines: list[Row]) -> _Table | None:
@@ -166,6 +167,23 @@ def _unwrapped(rows: list[Row]) -> list[Row]:
     return [header, *(Row(row.line, text) for row, text in zip(rows[1:], joined, strict=False))]
 
 
+def _with_names_first(rows: list[Row]) -> list[Row]:
+    """The names of the rows may be in any column, if the header repeats them."""
+    for top, row in enumerate(rows[:_MOST_TITLES]):
+        header = row.cells
+        for size in (len(header), len(header) - 1):  # An empty corner at the end has no cell.
+            below = rows[top + 1 : top + 1 + size]
+            if len(below) < max(size, 2) or below[0].first in header:
+                continue
+            named = {cell for cell in header if cell and not is_number(cell)}
+            at = next((i for i, cell in enumerate(below[0].cells) if cell in named), 0)
+            if at and all("".join(each.cells[at : at + 1]) in named for each in below):
+                padded = ((each.line, [*each.cells, ""]) for each in [row, *below])
+                moved = [Row(line, "\t".join([c.pop(at), *c]).rstrip()) for line, c in padded]
+                return [*rows[:top], *moved, *rows[top + 1 + size :]]
+    return rows
+
+
 def _dissect(rows: list[Row], spaced: bool) -> _Table:
     """Find the rows of distances among titles and notes, and then their names."""
     start, stop = _numeric_span(rows)
@@ -222,8 +240,9 @@ def _is_numeric_header(rows: list[Row]) -> bool:
     top, names = rows[0].cells, [row.first for row in rows[1:]]
     if not names:
         return False
-    beside_corner = top[1:] == names and not is_number(top[0]) and not _has_blank_diagonal(rows)
-    without_corner = len(top) > 1 and top == names
+    beside_corner = sorted(top[1:]) == sorted(names)
+    beside_corner = beside_corner and not is_number(top[0]) and not _has_blank_diagonal(rows)
+    without_corner = len(top) > 1 and sorted(top) == sorted(names)
     one_row_too_many = len(top) == len(names) and all(row.width == len(top) for row in rows)
     printed_by_r = len(top) > 1 and top[1:] == names[:-1] and rows[1].width == 2
     return beside_corner or without_corner or one_row_too_many or printed_by_r
@@ -251,20 +270,26 @@ def _split_header(text: str, names: list[str], size: int) -> list[str]:
         if known and f" {text}".endswith(ending := " " + " ".join(known)):
             return [f" {text}".removesuffix(ending).strip(), *known]
     words = text.removeprefix("# ").split()
-    fits = len(words) == size and (not names or set(words) == set(names))
-    return words if fits else [text]
+    if names:  # In any order, with the longest first where one begins with another.
+        either = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        words = re.findall(rf"(?<!\S)(?:{either})(?!\S)", text)
+    return words if len(words) == size else [text]
 
 
-def _placed(body: list[Row], decimal: str | None) -> np.ndarray:
+def _placed(table: _Table, decimal: str | None) -> np.ndarray:
     """The rows' numbers in a square, with NaN where there are none."""
+    body, names, header, _ = table
     size, lengths = len(body), [row.width if row.text else 0 for row in body]
     if max(lengths) > size:
+        if names and len(others := set(header) - set(names)) == 1:
+            raise ValueError(f"The column {others.pop()!r} has no row; the matrix must be square.")
         raise ValueError(
             f"Line {body[np.argmax(lengths)].line} has {max(lengths)} distances but there are "
             f"{size} rows; the matrix must be square."
         )
     require_memory(10.0 * size**2, f"Distances among {size:,} points", "Is it a square matrix?")
     upper = lengths in (list(range(size, 0, -1)), list(range(size - 1, -1, -1)))
+    upper &= header == names or sorted(header) != sorted(names)  # Or the columns are reordered.
     matrix = np.full((size, size), np.nan)
     texts = [row.text for row in body]
     for i, values in enumerate(parse_numbers(texts, lambda i, _: body[i].line, decimal)):

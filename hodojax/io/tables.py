@@ -65,6 +65,7 @@ def read_rows(path: Path, separator: str) -> Iterator[Row]:
     with path.open(encoding="utf-8-sig") as file:
         lines = enumerate(file, 1)
         for number, line in lines:
+            line = _plainly_typed(line, separator)
             if separator == " ":
                 line = " ".join(line.split())
             elif separator != "\t":
@@ -83,6 +84,18 @@ def read_rows(path: Path, separator: str) -> Iterator[Row]:
                 text = "\t".join(cells) + tail.replace(separator, "\t")
             if text := text.rstrip():
                 yield Row(number, text)
+
+
+def _plainly_typed(line: str, separator: str) -> str:
+    """The line with plain minus signs in its numbers, and no spaces between their thousands."""
+    by_blanks = separator in " \t"
+    if line.isascii() and (by_blanks or " " not in line):
+        return line
+    edge = rf'"\t\n{re.escape(separator)}' + " " * by_blanks
+    gap = "[\u00a0\u2009\u202f" + " " * (not by_blanks) + "]"
+    grouped = rf"(?<![^{edge}]) *[-+]?[1-9]\d{{0,2}}({gap}\d{{3}})+(?=([.,]\d*)? *(?![^{edge}]))"
+    line = re.sub(rf"((?<![^{edge} ])|(?<=\d[eE]))−(?=[\d.,])", "-", line)
+    return re.sub(grouped, lambda found: re.sub(gap, "", found[0]), line)
 
 
 def is_number(cell: str) -> bool:

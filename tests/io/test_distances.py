@@ -17,6 +17,7 @@ PARTS = {
     "above": lambda i: D[i, i + 1 :],
 }
 NAMES = [["A", "B", "C", "D"], ["1", "2", "3", "4"], ["E coli", "B", "Hook of Holland", "D"]]
+MOVED = [1, 2, 3, 4, 0], [1, 2, 0, 3, 4]
 
 
 @pytest.fixture
@@ -90,6 +91,41 @@ def test_what_pandas_writes(read, names, kept):
     frame = pd.DataFrame(D, names, names).where(kept)
     for text in (frame.to_csv(), frame.to_csv(sep="\t"), frame.to_string()):
         assert_array_equal(read(text)[0], D)
+
+
+@pytest.mark.parametrize("names", [*NAMES, [0, 1, 2, 3]])
+@pytest.mark.parametrize("order", [[3, 2, 1, 0], [1, 3, 0, 2]])
+def test_named_columns_in_any_order(read, names, order):
+    directed = D + np.tri(4, k=-1)
+    frame = pd.DataFrame(directed, names, names).iloc[:, order]
+    texts = [frame.to_csv(), frame.to_csv(index_label=False), frame.to_string()]
+    if names[1] == "B":
+        moved = (frame.reset_index(names=corner) for corner in ("", "town"))
+        texts += [x.iloc[:, at].to_csv(index=False) for x in moved for at in MOVED]
+    for text in texts:
+        matrix, found = read(text)
+        assert_array_equal(matrix, directed)
+        assert found == list(map(str, names))
+    for kept in (np.tri(4) > 0, np.tri(4, k=-1) == 0):
+        triangle = pd.DataFrame(D, names, names).where(kept).iloc[:, order]
+        assert_array_equal(read(triangle.to_csv())[0], D)
+
+
+@pytest.mark.parametrize("separator", ";\t ")
+@pytest.mark.parametrize("space", "\u00a0\u202f")
+def test_numbers_as_they_are_typeset(read, separator, space):
+    text = "A−1;−0;1_250,5;25e−1\nB;1_250,5;0;2_000_100\nC;2,5;2_000_100;−0,0\n"
+    text = text.replace(",", ".") if separator == " " else text
+    matrix, names = read(text.replace(";", separator).replace("_", space))
+    assert_array_equal(squareform(matrix), [1250.5, 2.5, 2_000_100])
+    assert names[0] == "A−1"
+    with pytest.raises(ValueError, match=r"'B' to 'A' is -1250"):
+        read(f"A;0;1\nB;−1{space}250;0\n".replace(";", separator))
+
+
+def test_a_plain_space_groups_thousands_only_within_a_cell(read):
+    assert read("A;0;1 250\nB;1 250;0\n")[0][0, 1] == 1250
+    assert_array_equal(read("3\nA\t0\nB\t1 0\nC\t2 250 0\n")[0][2], [2, 250, 0])
 
 
 @pytest.mark.parametrize("blank", ["", "NA", "nan"])

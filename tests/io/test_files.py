@@ -172,7 +172,8 @@ def test_a_doubtful_mark_is_asked_for(write):
     ("text", "message"),
     [
         ("", "empty"),
-        (CSV[:-8], "square"),
+        (CSV[:-8], "column 'C' has no row"),
+        (CSV[7:-8], "square"),
         (CSV.replace("2,3,0", "2,,0"), "from 'C' to 'B' is missing"),
         (CSV.replace("2,3,0", "2,x,0"), "Line 4 holds 'x'"),
         (CSV.replace("2,3,0", "2,-3,0"), "is -3"),
