@@ -64,7 +64,9 @@ def lattice_of(now: Points, then: Points, size: float | None, least_exits: int) 
     if size is not None or not lengths.any():
         return _aligned(before, size or 1.0)
     step = np.median(lengths[lengths > 0])
-    if clusters := _clusters(np.r_[before, after], step):
+    clusters = _clusters(np.r_[before, after], step)
+    # An agent that lingers at regular places makes clusters too, but takes several steps between.
+    if clusters and clusters.size <= 1.1 * np.quantile(lengths, 0.9):
         return clusters
     largest = min(_MOST_STEPS_ACROSS * step, np.ptp(before, 0).max() / _LEAST_CELLS_ACROSS)
     found = _aligned(before, 2 ** np.round(np.log2(step)))

@@ -18,7 +18,7 @@ from hodojax.model.mdp import MDP
 
 DIRECTIONS = 8
 _MOST_ACTIONS, _MOST_NAMED = 64, 8
-_EXITS_TO_ESTIMATE, _EXITS_TO_ACT = 30, 100
+_EXITS_TO_ESTIMATE, _EXITS_TO_ACT = 30, 300
 """For each cell and action. To act, one must have seen the rare outcomes too."""
 
 

@@ -118,3 +118,12 @@ def test_a_refusal_names_the_flag_that_mends_it(hodojax, tmp_path, name):
     status, out, _ = hodojax("bisim", name, "--column", "weight=ignore")
     assert (status, "Counted from 2 transitions" in out) == (0, True)
     assert hj.load("log.npz", columns={"weight": "ignore"}).num_states == 2
+
+
+def test_lingering_at_regular_places_makes_no_lattice():
+    rng = np.random.default_rng(0)
+    now = rng.uniform(0, 24, (20_000, 2))
+    now[:5000] = 4 * rng.integers(7, size=(5000, 2)) + rng.normal(0, 0.05, (5000, 2))
+    actions = rng.uniform(-1, 1, now.shape)
+    mdp = hj.MDP.from_transitions(hj.Transitions(now, actions, None, now + 0.25 * actions))
+    assert np.diff(np.unique(mdp.positions[:, 0])).min() == 1
