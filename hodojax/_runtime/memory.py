@@ -1,6 +1,10 @@
 """Memory planning: what the device can hold, and refusing what it cannot."""
 
+import contextlib
+import functools
 import os
+import sys
+from pathlib import Path, PurePosixPath
 
 import jax
 
@@ -21,10 +25,47 @@ def device_bytes() -> float:
 
 
 def host_bytes() -> float:
-    """This machine's memory; unlimited where the platform does not say."""
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return float("inf")
+    """The least of this machine's memory and of the limits on its container and this process."""
+    if sys.platform == "win32":
+        return float("inf")
+    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if sys.platform != "linux":
+        return machine
+    return min(machine, _container_bytes(Path("/")), _process_bytes())
+
+
+@functools.cache
+def _container_bytes(root: Path) -> float:
+    """The tightest limit on this process's control group and those above it, in version 1 or 2.
+
+    Inside a container the group's own path may be missing, and its limit is then at the top.
+    """
+    limits = [float("inf")]
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            file = "memory.limit_in_bytes" if controllers else "memory.max"
+            group = PurePosixPath(name.lstrip("/"))
+            for each in (group, *group.parents):
+                with contextlib.suppress(OSError, ValueError):  # No limit is spelled "max".
+                    limits.append(
+                        int((root / "sys/fs/cgroup" / controllers / each / file).read_text())
+                    )
+    return min(limits)
+
+
+def _process_bytes() -> float:
+    """What `ulimit -v` and `ulimit -d` leave. JAX alone takes over a gigabyte of addresses."""
+    import resource
+
+    left = [float("inf")]
+    for kind, column in (resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            pages = int(Path("/proc/self/statm").read_text().split()[column])
+            left.append(max(limit - pages * resource.getpagesize(), 0))
+    return min(left)
 
 
 def block_size(each: float, count: int, budget: float | None = None) -> int:
@@ -44,9 +85,9 @@ def format_bytes(size: float) -> str:
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
-    """Refuse a job that needs `size` bytes if the device has less."""
-    if size > device_bytes():
+    """Refuse a job that needs `size` bytes if less is available."""
+    if size > (available := device_bytes()):
         raise ValueError(
-            f"{what} would need {format_bytes(size)} of memory, and the device has "
-            f"{format_bytes(device_bytes())}. {remedy}"
+            f"{what} would need {format_bytes(size)} of memory, and {format_bytes(available)} is "
+            f"available. {remedy}"
         )

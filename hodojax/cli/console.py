@@ -51,7 +51,9 @@ def run(app: Callable[[], object]) -> None:
         fail(_with_flags(str(error)), 2)
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 2)
-    except RuntimeError as error:  # Naming the subclass here would load JAX for --help too.
+    except (MemoryError, RuntimeError) as error:  # Naming JAX's errors would load it for --help.
+        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+            fail("The job ran out of memory. Allow it more, or make it smaller.", 2)
         if not isinstance(error, hodojax.ConvergenceError):
             raise
         fail(str(error), 1)

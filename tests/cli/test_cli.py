@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
@@ -258,6 +259,13 @@ def test_bench_fails_after_reporting_a_wrong_answer(hodojax, monkeypatch):
 def test_the_command_runs_on_its_own_without_loading_jax(flag, word):
     done = python("-X", "importtime", "-m", "hodojax", flag)
     assert (word in done.stdout, "jaxlib" in done.stderr) == (True, False)
+
+
+@pytest.mark.parametrize("error", [MemoryError(), jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED")])
+def test_running_out_of_memory_ends_with_one_message(hodojax, monkeypatch, error):
+    monkeypatch.setattr(jobs, "analyze", mock.Mock(side_effect=error))
+    status, _, message = hodojax("analyze", "square")
+    assert (status, "ran out of memory" in message) == (2, True)
 
 
 INTERRUPTED = """
