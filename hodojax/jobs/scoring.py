@@ -14,7 +14,8 @@ from hodojax._runtime.results import describe
 from hodojax.geometry.shape import Distances, measure_shape
 from hodojax.jobs.report import Line, in_words, percent
 from hodojax.model.mdp import MDP
-from hodojax.scoring.diagnosis import Costs, Diagnosis, diagnose, discount_of
+from hodojax.planning.hitting import hitting_costs
+from hodojax.scoring.diagnosis import Diagnosis, diagnose, discount_of
 from hodojax.scoring.greedy import Greedy, act_greedily, goals_of
 from hodojax.scoring.measures import Measures, by_range, distinct_pairs, doubts, measure
 from hodojax.scoring.networks import Network, predictions
@@ -203,8 +204,11 @@ def score(
     parts = tuple(Score(**vars(part)) for part in by_range(*pairs, ranges))
     messages, greedy = doubts(found, guess, truth), None
     if mdp is not None:
-        greedy = act_greedily(mdp, guess, truth, gamma)
-        messages += _other_discount(mdp, truth, gamma)
+        goals, optimum = goals_of(mdp, truth), truth
+        if (fits := discount_of(mdp, truth, gamma)) != gamma:
+            optimum = np.asarray(hitting_costs(mdp, goals, gamma=gamma).cost, float)
+            messages.append(_other_discount(gamma, fits))
+        greedy = act_greedily(mdp, guess, optimum, gamma)
         found = dataclasses.replace(found, success_rate=greedy.rate, extra_cost=greedy.extra_cost)
     for message in messages:
         warnings.warn(message, stacklevel=2)
@@ -213,11 +217,9 @@ def score(
     return result
 
 
-def _other_discount(mdp: MDP, exact: Costs, gamma: float) -> list[str]:
-    if (fits := discount_of(mdp, exact, gamma)) == gamma:
-        return []
+def _other_discount(gamma: float, fits: float | None) -> str:
     remedy = "Use hitting_costs(mdp, gamma=gamma)." if fits is None else f"Pass gamma={fits:.4g}."
-    return [
-        f"exact does not hold this model's expected costs at gamma={gamma:g}, so success_rate and "
-        f"extra_cost mean little. {remedy}"
-    ]
+    return (
+        f"exact does not hold this model's expected costs at gamma={gamma:g}. success_rate and "
+        f"extra_cost refer to those costs, and the other figures to exact. {remedy}"
+    )

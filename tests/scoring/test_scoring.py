@@ -82,7 +82,10 @@ def test_no_scale_does_better_than_the_best():
 def test_discounted_costs_need_their_gamma():
     discounted = hj.hitting_costs(MAZE, gamma=0.99).cost
     with pytest.warns(UserWarning, match=r"Pass gamma=0\.99\."):
-        hj.score(discounted, discounted, MAZE)
+        mistaken = hj.score(discounted, discounted, MAZE)
+    plain = hj.score(discounted, EXACT, MAZE)
+    assert mistaken.extra_cost == pytest.approx(plain.extra_cost, abs=1e-5)
+    np.testing.assert_allclose(mistaken.success, plain.success)
     found = hj.score(discounted, discounted, MAZE, gamma=0.99)
     assert (found.success_rate, found.extra_cost) == pytest.approx((1, 0), abs=1e-5)
 
@@ -120,3 +123,11 @@ def test_noise_is_no_kind():
     found = hj.score(np.random.default_rng(0).random(EXACT.shape), EXACT, MAZE)
     assert found.kind is None
     assert len(hj.score([1, 2, 4], [1, 2, 3]).plot().axes) == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*left out")
+@pytest.mark.parametrize("other", [{"gamma": 0.5}, {"kind": "luckiest"}])
+def test_an_optimal_agent_wastes_nothing_whatever_exact_holds(other):
+    with pytest.warns(UserWarning, match="does not hold this model's expected costs"):
+        found = hj.score(EXACT, hj.hitting_costs(MAZE, **other).cost, MAZE)
+    assert (found.success_rate, found.extra_cost) == pytest.approx((1, 0), abs=1e-4)
