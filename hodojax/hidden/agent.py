@@ -28,13 +28,16 @@ class Rollouts:
     """The steps that an agent took to meet its goals.
 
     Attributes:
-        mean, standard_error: over episodes. One that was cut off counts as `max_steps`.
-        finished: the share that were not cut off. Below 1, the true mean is greater.
+        mean, standard_error: over episodes. They are NaN if any was cut off, since the true mean
+            may then be anything above `at_least`, or infinite.
+        finished: the share that were not cut off.
+        at_least: the mean if an episode that was cut off counts as `max_steps`.
     """
 
     mean: Float[Array, "goals *starts"]
     standard_error: Float[Array, "goals *starts"]
     finished: Float[Array, "goals *starts"]
+    at_least: Float[Array, "goals *starts"]
 
 
 @result
@@ -109,7 +112,7 @@ class RecurrentAgent:
         if not is_traced(found) and (least := float(found.finished.min())) < 1:
             warnings.warn(
                 f"Up to {100 - 100 * least:.3g}% of a goal's episodes were cut off at "
-                f"{max_steps:,} steps, so its mean is too low. Train longer, or raise max_steps.",
+                f"{max_steps:,} steps, so its mean is NaN. Train longer, or raise max_steps.",
                 stacklevel=3,
             )
         return found
@@ -176,4 +179,6 @@ def _rollouts(
 
     sums = jax.lax.map(of_goal, (first[: len(keys)], keys))
     mean, square, cut = sums.swapaxes(0, 1)
-    return Rollouts(mean, jnp.sqrt((square - mean**2).clip(0) / (num_episodes - 1)), 1 - cut)
+    error = jnp.sqrt((square - mean**2).clip(0) / (num_episodes - 1))
+    known, error = jnp.where(cut > 0, jnp.nan, jnp.stack([mean, error]))
+    return Rollouts(known, error, 1 - cut, mean)

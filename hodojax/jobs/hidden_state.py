@@ -114,6 +114,7 @@ def hidden(
 
 def _stored(name: str, rollouts: hj.Rollouts) -> dict[str, np.ndarray]:
     parts = {"": rollouts.mean, "_error": rollouts.standard_error, "_finished": rollouts.finished}
+    parts["_at_least"] = rollouts.at_least
     return {name + suffix: np.asarray(part) for suffix, part in parts.items()}
 
 
@@ -155,7 +156,7 @@ def _possible(process: hj.HiddenProcess, goals: Sequence[Checkpoints]) -> list[C
 def _cost_lines(arrays: dict[str, np.ndarray], facts: Facts) -> Iterator[Line]:
     def steps(agent: str, row: int) -> str:
         unfinished = arrays[f"{agent}_finished"][row] < 1
-        return f"{'>' * bool(unfinished)}{arrays[agent][row]:.3f}".rjust(12)
+        return f"{'>' * bool(unfinished)}{arrays[f'{agent}_at_least'][row]:.3f}".rjust(12)
 
     yield "Goal", "".join(x.rjust(12) for x in ("at least", "at most", "learned", "no memory"))
     for row, name in enumerate(arrays["goals"]):
@@ -164,17 +165,18 @@ def _cost_lines(arrays: dict[str, np.ndarray], facts: Facts) -> Iterator[Line]:
     text = f"They are proven, and lie at most {percent(facts['largest_gap'])} apart."
     advice = " That is wide, so the true geometry may differ from what follows: raise --budget."
     yield "Bounds", text + advice * (facts["largest_gap"] > WIDE)
-    finite = np.isfinite(arrays["upper"])
-    worst = {
-        agent: (arrays[agent] / arrays["upper"] - 1)[finite].max(initial=-1)
-        for agent in ("learned", "memoryless")
-    }
     text = f"It trained for {facts['steps']:,} steps on {facts['device']}."
-    if finite.any():
-        noise = (arrays["learned_error"] / arrays["learned"]).max()
+    if (finite := np.isfinite(arrays["upper"])).any():
+
+        def worst(agent: str) -> str:
+            excess = (arrays[f"{agent}_at_least"] / arrays["upper"] - 1)[finite].max()
+            return f"{'over ' * bool(np.isnan(arrays[agent][finite]).any())}{excess:+.1%}"
+
+        noise = np.fmax.reduce(arrays["learned_error"] / arrays["learned"])
+        spread = f" (standard error up to {noise:.1%})" if np.isfinite(noise) else ""
         text += (
-            f" Its worst goal is {worst['learned']:+.1%} from the upper bound (standard error up "
-            f"to {noise:.1%}), and {worst['memoryless']:+.1%} without memory."
+            f" Its worst goal is {worst('learned')} from the upper bound{spread}, and "
+            f"{worst('memoryless')} without memory."
         )
     if any((arrays[key] < 1).any() for key in arrays if key.endswith("_finished")):
         text += " Some episodes were cut off (>); the learned geometry leaves such goals out."

@@ -131,11 +131,16 @@ def test_the_agent_nears_the_optimum_and_memory_helps():
     assert (found.mean >= lower - 4 * found.standard_error).all()
     assert (found.mean <= 1.05 * best).all()  # After an eighth of the default training.
     assert (found.finished == 1).all()
-    assert forgetful.evaluate(KEY).mean[2] > max(1.1 * best[2], found.mean[2])
+    assert forgetful.evaluate(KEY).at_least[2] > max(1.1 * best[2], found.mean[2])
     assert (agent.q([0], [0])[0] == 0).all()
     np.testing.assert_allclose(-agent.q().max(1), best, rtol=0.15)
     with pytest.warns(UserWarning, match="cut off at 2 steps"):
-        assert agent.evaluate(KEY, max_steps=2).finished[2] == 0
+        short = agent.evaluate(KEY, max_steps=2)
+    assert (short.finished[2], short.at_least[2]) == (0, 2)
+    np.testing.assert_array_equal(
+        np.isnan([short.mean, short.standard_error]), [short.finished < 1] * 2
+    )
+    np.testing.assert_array_equal(found.at_least, found.mean)
     with pytest.raises(TypeError, match="key"):
         agent.evaluate(0)
 
