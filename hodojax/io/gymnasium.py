@@ -36,8 +36,8 @@ def from_gymnasium(env_or_id: Env | str, **options: object) -> MDP:
     warning that says so.
 
     Args:
-        env_or_id: an environment, or an id such as "FrozenLake-v1" or "pointmaze-teleport-v0". A
-            copy is played, and a wrapper or subclass whose steps depart from the model is refused.
+        env_or_id: an environment, or an id such as "FrozenLake-v1" or "pointmaze-teleport-v0". It
+            is played and put back. A wrapper or subclass that departs from the model is refused.
         options: for `gymnasium.make`, with an id.
     """
     if not isinstance(env_or_id, str):

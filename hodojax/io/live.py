@@ -1,7 +1,7 @@
 """Holding an adapter's model against steps of the live environment.
 
-A class says little about what its `step` does, so a copy of the environment, wrappers and all, is
-played. Each step must be one that the model allows, and about as often as the model says.
+A class says little about what its `step` does, so the environment is played, wrappers and all.
+Each step must be one that the model allows, and about as often as the model says.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import random
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,34 +34,47 @@ def outcome(state: Hashable, reward: float = 0, ended: bool = False) -> Outcome:
     return state, float(np.float32(reward)), bool(ended)
 
 
-def copies(env: Any) -> list[Any]:
-    """A copy of the environment and then of each wrapper round it, none of which draws."""
+def _layers(env: Any) -> list[Any]:
+    """From the inside out, without Gymnasium's that only write videos or show frames."""
     layers = [env]
     while layers[0] is not env.unwrapped and hasattr(layers[0], "env"):
         layers.insert(0, layers[0].env)
-    made: list[Any] = []
-    memo: dict[int, Any] = {}
-    for layer in layers:
-        if type(layer).__module__ == "gymnasium.wrappers.rendering":  # It would write or show.
-            memo[id(layer)] = made[-1]
-            continue
-        if patched := {"step", "reset"} & vars(layer).keys():
-            raise ValueError(
-                f"This {type(layer).__name__} has had its `{min(patched)}` replaced, so it cannot "
-                "be copied and played. Make the change in a wrapper or a subclass."
-            )
-        made.append(memo.setdefault(id(layer), object.__new__(type(layer))))
-        for name, value in vars(layer).items():
-            vars(made[-1])[name] = None  # For a window, or an open file.
+    return [x for x in layers if type(x).__module__ != "gymnasium.wrappers.rendering"]
+
+
+@contextlib.contextmanager
+def borrowed(env: Any) -> Iterator[list[Any]]:
+    """The environment and then each wrapper round it, with copies of their attributes for a time.
+
+    A copy of the whole would not do: a function in a wrapper may look at the original.
+    """
+    kept = _layers(env)
+    memo = {id(layer): layer for layer in kept}
+    memo |= {id(outer.env): inner for inner, outer in pairwise(kept)}
+    own = [vars(layer) for layer in kept]
+    lent = [dict.fromkeys(each) for each in own]  # None stays for a window, or an open file.
+    for attributes, copies in zip(own, lent, strict=True):
+        for name, value in attributes.items():
             with contextlib.suppress(TypeError, ValueError):
-                vars(made[-1])[name] = copy.deepcopy(value, memo)
-    if getattr(made[0], "render_mode", None) == "human":
-        made[0].render_mode = None
-    return made
+                copies[name] = copy.deepcopy(value, memo)
+    if lent[0].get("render_mode") == "human":
+        lent[0]["render_mode"] = None
+    # Some environments draw from the global generators, which the caller may have seeded.
+    draws = random.getstate(), np.random.get_state()
+    try:
+        for layer, copies in zip(kept, lent, strict=True):
+            layer.__dict__ = copies
+        with warnings.catch_warnings(action="ignore"):
+            yield kept
+    finally:
+        for layer, attributes in zip(kept, own, strict=True):
+            layer.__dict__ = attributes
+        random.setstate(draws[0])
+        np.random.set_state(draws[1])
 
 
 def spy(env: Any, method: str) -> list[tuple[tuple, Any]]:
-    """A list that gains the arguments and the result of each call of a copy's method."""
+    """A list that gains the arguments and the result of each call, while `env` is borrowed."""
     calls, inner = list[tuple[tuple, Any]](), getattr(env, method)
 
     def call(*arguments: object, **options: object) -> Any:
@@ -72,48 +86,33 @@ def spy(env: Any, method: str) -> list[tuple[tuple, Any]]:
 
 
 def check(env: Any, play: Callable[[Any], None]) -> None:
-    """Play a copy. If that raises `Departure`, refuse the innermost layer for which it does."""
-    if not (fault := _fault(play, (made := copies(env))[-1])):
+    """Play it. If that raises `Departure`, refuse the innermost layer for which it does."""
+    if not (fault := _fault(play, env, -1)):
         return
-    depth = len(made) - 1
-    for inner in range(depth):
-        if found := _fault(play, copies(env)[inner]):
-            depth, fault = inner, found
-            break
-    name = type(made[depth]).__name__
-    if depth:
-        raise ValueError(
-            f"The wrapper {name} changes what the model would be: {fault}. Pass env.unwrapped for "
-            "the model without it."
-        )
-    raise ValueError(f"{name} does not follow its model: {fault}.")
+    layers = _layers(env)
+    faults = ((layer, _fault(play, env, depth)) for depth, layer in enumerate(layers[:-1]))
+    layer, fault = next((each for each in faults if each[1]), (layers[-1], fault))
+    if layer is layers[0]:
+        raise ValueError(f"{type(layer).__name__} does not follow its model: {fault}.")
+    raise ValueError(
+        f"The wrapper {type(layer).__name__} changes what the model would be: {fault}. Pass "
+        "env.unwrapped for the model without it."
+    )
 
 
-def _fault(play: Callable[[Any], None], env: Any) -> str | None:
-    try:
-        with _undisturbed():
-            inner, outer = (getattr(x, "action_space", None) for x in (env.unwrapped, env))
+def _fault(play: Callable[[Any], None], env: Any, depth: int) -> str | None:
+    with borrowed(env) as layers:
+        try:
+            inner, outer = (getattr(layers[i], "action_space", None) for i in (0, depth))
             if outer != inner:
                 raise Departure(f"its actions are {outer}, and not {inner}")
-            env.unwrapped.np_random = np.random.default_rng(0)
-            play(env)
-    except Departure as departure:
-        return str(departure)
-    except Exception as error:  # It is the user's code.
-        return f"playing a copy of it raised {error!r}"
+            layers[0].np_random = np.random.default_rng(0)
+            play(layers[depth])
+        except Departure as departure:
+            return str(departure)
+        except Exception as error:  # It is the user's code.
+            return f"playing it raised {error!r}"
     return None
-
-
-@contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Some environments draw from the global generators, which the caller may have seeded."""
-    states = random.getstate(), np.random.get_state()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
 
 
 class Trial:

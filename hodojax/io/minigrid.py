@@ -54,7 +54,7 @@ def from_minigrid(env_or_id: Env | str, seed: int = 0, *, max_states: int = 100_
 
     State 0 is the start, and `state_names` holds each `minigrid_state`. Rewards are those of `step`
     without MiniGrid's time limit, so success pays 1 whenever it comes. A state that ends the
-    episode is absorbing. Only copies of an environment are played. One whose steps depend on a
+    episode is absorbing. An environment is left as it was. One whose steps depend on a
     wrapper, on chance or on more than the grid is refused.
     """
     if seed is not None:
@@ -66,15 +66,11 @@ def from_minigrid(env_or_id: Env | str, seed: int = 0, *, max_states: int = 100_
     inner = unwrap(wrapped)
     if not hasattr(inner, "grid") or hasattr(inner, "gen_mission"):
         raise ValueError(f"{type(inner).__name__} is not a MiniGrid task whose state is its grid.")
-    env = live.copies(inner)[0]
-    reset = partial(
-        _reset,
-        seed=None if seed is None else int(seed),
-        rng=env.np_random,
-        later=np.random.default_rng(0),
-    )
-    reset(env)
-    names, states, table = _explore(env, max_states)
+    with live.borrowed(inner):
+        rngs = copy.deepcopy(inner.np_random), np.random.default_rng(0)
+        reset = partial(_reset, None if seed is None else int(seed), *rngs)
+        reset(inner)
+        names, states, table = _explore(inner, max_states)
     # The model was made of this environment's own steps, so only wrappers need all tried again.
     steps = np.clip(0 if named else 2 * len(table) * len(table[0]), _LEAST_WALKED, _MOST_WALKED)
     live.check(wrapped, partial(_play, names, table, reset, steps))
@@ -89,7 +85,7 @@ def from_minigrid(env_or_id: Env | str, seed: int = 0, *, max_states: int = 100_
     )
 
 
-def _reset(env: Any, seed: int | None, rng: np.random.Generator, later: np.random.Generator) -> str:
+def _reset(seed: int | None, rng: np.random.Generator, later: np.random.Generator, env: Any) -> str:
     """Draw the same layout each time. With no time limit, success is not worth less later."""
     env.unwrapped.np_random = copy.deepcopy(rng)
     env.reset(seed=seed)

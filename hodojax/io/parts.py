@@ -21,6 +21,7 @@ _SECTION = re.compile(r"# *(Transitions|States|Observations|Labels|Reward struct
 _TITLE = re.compile(r'# *Reward structure:? *"(.*)"', re.IGNORECASE)
 _KIND = r"(?:s|t|sta|tra|trans|states?|transitions?)"
 _REWARD_ENDING = re.compile(rf"(?:[._-]{_KIND})?[._-]{_KIND}?rew(?:[sti]|ards?)?(?:\.txt)?$")
+_PAYS = re.compile("rew|cost")
 _LABEL_ENDING = re.compile(r"\.(?:lab|labels?)$")
 _ROW = re.compile(r"(\d+ ){1,3}[-+]?\.?\d[-+\d./eE]*")
 
@@ -64,11 +65,8 @@ def parts_of(path: Path) -> Parts:
         elif (ending := _REWARD_ENDING.search(name)) and own:
             with naming(file.name):
                 tagged.append((name[: ending.start()].strip("."), _part(file, "rewards"), True))
-        elif ending or own or re.search("rew|cost", name):
-            with contextlib.suppress(ValueError, OSError):  # It may be anything.
-                if _could_reward(part := _part(file, "rewards"), moves):
-                    tag = _REWARD_ENDING.sub("", file.name if own else name)
-                    tagged.append((tag, part, False))
+        elif (ending or own or _PAYS.search(name)) and (part := _possible(file, name, own, moves)):
+            tagged.append((_REWARD_ENDING.sub("", file.name if own else name), part, False))
     if strays and not labels:
         raise ValueError(
             f"{strays[0].path.name} lies beside it, and may hold its labels. Name it "
@@ -120,8 +118,11 @@ def _beside(path: Path) -> Iterator[tuple[Path, str, bool]]:
     names = {file: plain_name(file) for file in sorted(path.parent.iterdir()) if file.is_file()}
     models = {file for file, name in names.items() if name.suffix in (".tra", ".pexp")}
     stem, stems = plain_name(path).stem, {names[file].stem for file in models}
-    for file in sorted(names.keys() - models):
-        name = str(names[file])
+    for file, name in zip(names, map(str, names.values()), strict=True):
+        if file in models:  # Storm's rewards of transitions are in the form of a .tra too.
+            if names[file].stem != stem and _PAYS.search(name):
+                yield file, name, False
+            continue
         starts = [name[:i] for i in range(1, len(name)) if not name[i].isalpha()]
         owner = next((start for start in reversed(starts) if start in stems), None)
         if owner in (stem, None):
@@ -131,9 +132,15 @@ def _beside(path: Path) -> Iterator[tuple[Path, str, bool]]:
             yield file, rest if own else name, own
 
 
-def _could_reward(part: Part, moves: Part) -> bool:
-    """Whether a file opens as a list of rewards for these transitions would."""
+def _possible(file: Path, name: str, own: bool, moves: Part) -> Part | None:
+    """The file, if it opens as rewards for these transitions would, or is named like m.trew.zip."""
+    part = Part(file, "rewards", "", 1, [], [], np.inf)
+    with contextlib.suppress(ValueError, OSError):  # It may be anything.
+        part = _part(file, "rewards")
     row = _ROW.fullmatch(" ".join((part.second or part.words)[:4]))
     counted = moves.words and moves.words[0].isdecimal()
     fits = not counted or part.words[:1] == moves.words[:1]
-    return bool(row and fits and not re.search(r"# *Transitions", part.comments))
+    typed = name.endswith(".tra") and "".join(part.words).isalpha()
+    is_model = typed or re.search(r"# *Transitions", part.comments)
+    packed = own and _REWARD_ENDING.search(name.rpartition(".")[0])
+    return part if packed or (row and fits and not is_model) else None

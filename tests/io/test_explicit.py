@@ -168,6 +168,7 @@ def check_storm(mdp):
 )
 def test_storms_files_however_they_are_named(load, names):
     others = {"m.sta": STATES, "m.png": b"\x89PNG", "mx.tra": "dtmc\n0 0 1\n", "mx.rew": "0 9\n"}
+    others["screw.tra"] = STORM["m.tra"]
     check_storm(load(renamed(*names) | others))
 
 
@@ -186,6 +187,8 @@ def test_rewards_that_may_be_another_models_are_used_only_by_name(load, name):
         (STORM | {"m.fuel.state.rew": "1 4\n"}, "several reward models: '', 'fuel'"),
         (STORM | {"m.dat": "1 4\n"}, "m.dat lies beside it"),
         (STORM | {"costs.txt": "1 0 2 4\n"}, "costs.txt lies beside it"),
+        (STORM | {"m_rewards.tra": "1 0 2 4\n"}, "m_rewards.tra lies beside it"),
+        (STORM | {"m.trew.zst": b"(\xb5/\xfd"}, "m.trew.zst lies beside it"),
         (STORM | {"m.srew": "1 4\n"}, "m.srew and m.state.rew differ"),
         (STORM | {"m.state.rew": "0 1\n1 1\n2 0 2 1\n"}, "m.state.rew: Line 3"),
         (STORM | {"m.2.lab": "#DECLARATION\ndone\n#END\n0 done\n"}, "'done' other states"),

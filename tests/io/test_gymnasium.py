@@ -115,6 +115,9 @@ class TimeLimit(gymnasium.Wrapper):
     "wrap",
     [
         lambda env: wrappers.TransformReward(env, np.negative),
+        lambda env: wrappers.TransformReward(
+            env, lambda r: r - (vars(env.unwrapped).get("s") == 5)
+        ),
         lambda env: wrappers.StickyAction(env, 0.1),
         lambda env: wrappers.TransformAction(env, int, gymnasium.spaces.Discrete(2)),
         Elsewhere,
