@@ -14,6 +14,8 @@ _SAMPLE = 100_000
 _MOST_CELLS = 10**8
 """In the box around the recording."""
 _MOST_STEPS_ACROSS, _LEAST_CELLS_ACROSS = 14, 16
+_MOST_STRANDED = 0.05
+"""If more steps lead to cells that are never left, cells may grow until a few span the world."""
 _MOST_PERIODS, _FITS = 2**14, 4
 
 
@@ -44,10 +46,27 @@ def check_positions(now: np.ndarray, then: np.ndarray) -> None:
     )
 
 
+def are_rounded(now: np.ndarray, then: np.ndarray, least_visits: int) -> bool:
+    """Whether points that recur are positions all the same, such as pixels or two decimals.
+
+    Steps are then short, many points lie within one, and each point is seldom visited.
+    """
+    if now.shape[1] > 2:
+        return False
+    rows = fixed_sample(len(now), _SAMPLE)
+    before, after = (plane(x[rows]).astype(float) for x in (now, then))
+    lengths = np.linalg.norm(after - before, axis=1)
+    if not lengths.any() or 8 * (step := np.median(lengths[lengths > 0])) > np.ptp(before, 0).max():
+        return False
+    points = np.unique(np.round(before / step, 3) @ [1, 1j])
+    crowded = len(points) > 8 * len(np.unique(points.round()))
+    return crowded and len(now) < least_visits * len(points)
+
+
 def _has_speed(now: Points, then: Points) -> bool:
     change, offset = then - now, now - now.mean(0)
     sizes = np.quantile(abs(change), 0.9, axis=0)
-    if len(now) < 100 or not sizes.all():
+    if len(now) < 20 or not sizes.all():
         return False
     change = change.clip(-2 * sizes, 2 * sizes)
     change -= change.mean(0)
@@ -68,11 +87,14 @@ def lattice_of(now: Points, then: Points, size: float | None, least_exits: int) 
     # An agent that lingers at regular places makes clusters too, but takes several steps between.
     if clusters and clusters.size <= 1.1 * np.quantile(lengths, 0.9):
         return clusters
-    largest = min(_MOST_STEPS_ACROSS * step, np.ptp(before, 0).max() / _LEAST_CELLS_ACROSS)
-    found = _aligned(before, 2 ** np.round(np.log2(step)))
-    while 2 * found.size <= largest:
+    found, extent = _aligned(before, 2 ** np.round(np.log2(step))), np.ptp(before, 0).max()
+    while 2 * found.size <= min(_MOST_STEPS_ACROSS * step, extent / 3):
         here, there = (_keys(points, found) for points in (before, after))
-        if len(now) * np.mean(here != there) >= least_exits * len(np.unique(here)):
+        if 2 * found.size > extent / _LEAST_CELLS_ACROSS:
+            enough = np.mean(~np.isin(there, here[here != there])) <= _MOST_STRANDED
+        else:
+            enough = len(now) * np.mean(here != there) >= least_exits * len(np.unique(here))
+        if enough:
             break
         found = _aligned(before, 2 * found.size)
     return found

@@ -78,7 +78,7 @@ def count_model(steps: Steps, shape: tuple[int, int], pessimism: float) -> Count
     """
     size, num_actions = shape
     require_memory(8.0 * size, f"A model of {size:,} states", "Number them from 0, without gaps.")
-    moved_on = np.bincount(steps.states.astype(np.int64), minlength=size) > 0
+    moved_on = _goes_on(steps, size)
     if (shared := steps.terminals & moved_on[steps.successors]).any():
         steps = steps._replace(successors=np.where(shared, np.int64(size), steps.successors))
         size, shape = size + 1, (size + 1, num_actions)
@@ -107,9 +107,19 @@ def count_model(steps: Steps, shape: tuple[int, int], pessimism: float) -> Count
 
     samples, left = samples.reshape(shape), left.reshape(shape)
     costs = np.where(samples > 0, 1 + pessimism * _doubt(samples, left), np.inf)
-    costs[steps.successors[steps.terminals]] = 1
+    ended = steps.successors[steps.terminals]
+    costs[ended], samples[ended] = 1, 0
     rewards = np.bincount(rows, steps.rewards, samples.size).reshape(shape) / np.maximum(samples, 1)
     return Counted(*table, costs, samples, rewards)
+
+
+def _goes_on(steps: Steps, size: int) -> Bool[np.ndarray, " states"]:
+    """The states from which a step was recorded. To wait unpaid where an episode ended is none."""
+    found, moves = np.zeros(size, bool), steps.states != steps.successors
+    found[steps.states] = True
+    found[steps.successors[moves & steps.terminals]] = False
+    found[steps.states[moves | (steps.rewards != 0)]] = True
+    return found
 
 
 @partial(jax.jit, static_argnums=4)

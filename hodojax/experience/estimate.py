@@ -53,11 +53,12 @@ def estimate(data: Transitions, cell_size: float | None = None, pessimism: float
     steers = data.actions.ndim > 1 and not recur(data.actions)
     jumps, places, names = None, None, None
 
+    visits = _EXITS_TO_ESTIMATE * num_actions
     numbered = data.observations.ndim == 1 and now.dtype.kind in "iu"
     if cell_size is None and numbered and min(now.min(), then.min()) >= 0:
         here, there, size = now[:, 0], then[:, 0], 1 + int(max(now.max(), then.max()))
         among = "numbered states"
-    elif cell_size is None and recur(now):
+    elif cell_size is None and recur(now) and not cells.are_rounded(now, then, visits):
         here, there, seen = distinct(now, then)
         size, among = len(seen), "their distinct observations"
         places = cells.plane(seen).astype(seen.dtype) if seen.shape[1] <= 2 else None

@@ -16,7 +16,7 @@ from hodojax.experience.transitions import Transitions
 Flags = Bool[np.ndarray, " n"]
 Rows = Int[np.ndarray, " some"]
 
-_MOST_ENVS, _PROBED = 8192, 2048
+_MOST_ENVS, _PROBED, _LEAST_PROBED = 8192, 2048, 64
 _MOSTLY = 0.9
 
 
@@ -35,17 +35,43 @@ def stride(now: Codes, then: Codes, goes_on: Flags) -> int | None:
     return None
 
 
+def check_single_file(observations: np.ndarray, actions: np.ndarray, goes_on: Flags) -> None:
+    """Refuse rows that follow better from those some way back than from their neighbours."""
+    length = len(goes_on)
+    gaps = [gap for gap in range(2, min(length // 8, _MOST_ENVS) + 1) if length % gap == 0]
+    rows = np.flatnonzero(goes_on[: length - max(gaps, default=length)])[:_PROBED]
+    if len(rows) < _LEAST_PROBED:
+        return
+    seen = observations[: rows[-1] + gaps[-1] + 1]
+    seen = flat_pair(seen, seen)[0]
+    here, few = codes(seen), seen[:, :: 1 + seen.shape[1] // 64].astype(float)
+    recurs, done = recur(seen), codes(here[rows], actions[rows])
+
+    def scatter(later: Rows) -> float:
+        if recurs:  # How many more outcomes there are than things done.
+            return len(np.unique(codes(done, here[later]))) - len(np.unique(done))
+        return np.median(np.linalg.norm(few[later] - few[rows], axis=1))
+
+    best = min(gaps, key=lambda gap: scatter(rows + gap))
+    next_one, unrelated = scatter(rows + 1), scatter(np.random.default_rng(0).permutation(rows))
+    if next_one > 0.5 * unrelated and scatter(rows + best) < 0.5 * next_one:
+        raise ValueError(
+            f"Its rows seem to come from {best:,} environments in turn. Add next_observations, or "
+            "envs with the number of each row's environment, even if there is but one."
+        )
+
+
 def find_resets(data: Transitions, cut: Flags) -> Resets:
     """Those of concrete steps, of which some are `cut` by a time limit."""
     none, last = np.zeros(0, int), data.terminals | cut
-    if last.sum() < 2:
+    if not last.any():
         return Resets(none, none)
     now, then = flat_pair(data.observations, data.next_observations)
     here, there = codes(now), codes(then)
     gap = stride(here, there, ~last) or len(data)
     ends = np.flatnonzero(last[:-gap])
     linked = ends[there[ends] == here[ends + gap]]
-    if len(linked) < max(_MOSTLY * len(ends), 2):
+    if len(linked) < max(_MOSTLY * len(ends), 1):
         return Resets(none, none)
 
     after, cuts = linked + gap, linked[~data.terminals[linked]]
@@ -65,7 +91,9 @@ def find_resets(data: Transitions, cut: Flags) -> Resets:
     idle = not (data.rewards[after].any() or last[after].any())
     begun = from_start.all() or from_start[data.terminals[linked]].any()
     strange = odd[after].mean() > max(usual + 0.3, odd[cuts].mean() if len(cuts) else 0)
+    scant = len(linked) == 1 and recur(now)  # Then a reset must be the only way out of its state.
+    begun |= scant and np.sum(here == here[after]) > 1
     if idle and not begun and (to_start.all() or strange):
         return Resets(after, none)
     within = from_start.all() or odd[cuts].sum() > usual * len(cuts)
-    return Resets(none, np.flatnonzero(cut & within))
+    return Resets(none, np.flatnonzero(cut & (within and not scant)))

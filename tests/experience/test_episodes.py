@@ -210,3 +210,76 @@ def test_a_column_may_be_ignored_or_named(tmp_path):
         hj.load_transitions(path, columns=columns)
     data = hj.load_transitions(path, columns=columns | {"note": "ignore"})
     assert steps_of(data) == [(0, 1, 0, 2, 0), (2, 0, 0, 1, 0)]
+
+
+def test_one_reset_is_found_too():
+    log = {"obs": [0, 1, 3, 0], "action": [2, 1, 0, 0], "next_obs": [1, 3, 0, 0]}
+    data = hj.load_transitions(log | {"terminated": [0, 1, 0, 0]})
+    assert_array_equal(data.observations, [0, 1, 0])
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_lone_flag_that_follows_the_clock_ends_nothing(mode):
+    log, real = vector_log("Taxi-v4", mode, 4, 100, max_episode_steps=30)
+    log["done"] = log.pop("terminated") | log.pop("truncated")
+    data = hj.load_transitions(log)
+    assert (len(data), data.terminals.any()) == (real.sum(), False)
+
+
+def test_a_lone_flag_that_hides_time_limits_is_refused(lake):
+    rows = {name: lake[name] for name in list(lake)[:4]}
+    rows["done"] = lake["terminations"] | lake["truncations"]
+    for chosen in (slice(40), np.random.default_rng(0).permutation(3000)):
+        with pytest.raises(ValueError, match="Add truncations"):
+            hj.load_transitions({name: x[chosen] for name, x in rows.items()})
+
+
+@pytest.mark.parametrize("name", ["FrozenLake-v1", "CartPole-v1"])
+def test_interleaved_rows_need_their_environments(name):
+    log, real = vector_log(name, "NextStep", 4, 100)
+    truth = hj.Transitions(*(log[x][real] for x in ("obs", "action", "reward", "next_obs")))
+    flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in log.items() if name != "next_obs"}
+    with pytest.raises(ValueError, match="from 4 environments in turn"):
+        hj.load_transitions(flat)
+    data = hj.load_transitions(flat | {"env": np.arange(400) % 4})
+    assert set(steps_of(data[~data.terminals])) <= set(steps_of(truth))
+
+
+def test_valids_change_the_meaning_of_no_flag(lake):
+    rows = {name: lake[name] for name in list(lake)[:4]} | {"done": lake["terminations"]}
+    data = hj.load_transitions(rows | {"valid": np.ones_like(rows["done"])})
+    assert_array_equal(data.terminals, rows["done"])
+    states = np.arange(15) % 5
+    rows = {"obs": states, "action": 0 * states, "truncated": states == 4, "valid": states >= 0}
+    assert set(hj.load_transitions(rows).observations) == {0, 1, 2, 3}
+
+
+def test_waiting_after_an_ending_leaves_the_goal_reachable():
+    data = hj.Transitions([0, 1, 2, 2] * 3, [0] * 12, None, [1, 2, 2, 2] * 3, [0, 1, 1, 1] * 3)
+    mdp = hj.MDP.from_transitions(data)
+    assert mdp.labels["end"].tolist() == [False, False, True]
+    assert_array_equal(mdp.to_dense()[:, 0], [[0, 1, 0], [0, 0, 1], [0, 0, 1]])
+
+
+def test_reaching_one_of_many_goals_ends_only_the_task():
+    def episode(goal):
+        seen = {"achieved_goal": np.arange(goal + 1), "desired_goal": np.full(goal + 1, goal)}
+        arrived = np.arange(goal) == goal - 1
+        return SimpleNamespace(
+            observations=seen, actions=0 * arrived, rewards=1.0 * arrived, terminations=arrived
+        )
+
+    minari = SimpleNamespace(iterate_episodes=lambda: map(episode, (1, 2)))
+    seen = {"achieved_goal": [0, 0, 1], "desired_goal": [1, 2, 2]}
+    rows = {"obs": seen, "action": [0] * 3, "next_obs": [1, 1, 2], "terminated": [1, 0, 1]}
+    for source in (minari, rows):
+        assert_array_equal(hj.MDP.from_transitions(source).to_dense()[:2, 0], np.eye(3)[1:])
+
+
+def test_containers_that_users_bring():
+    rows = {"obs": ((0, 5), (1, 5), (2, 5)), "act": (0, 0, 0), "next_obs": ((1, 5), (2, 5), (0, 5))}
+    parts = {"obs": {"x": [0, 1, 2], "a": [5] * 3}, "next_obs": {"a": [5] * 3, "x": [1, 2, 0]}}
+    for source in (rows, rows | parts):
+        assert_array_equal(hj.load_transitions(source).next_observations, rows["next_obs"])
+    frame = pandas.DataFrame({"state": [0, 1], "action": [0, 0], "next_state": [1, 0]})
+    assert_array_equal(hj.load_transitions(frame).next_observations, [1, 0])

@@ -64,8 +64,9 @@ def test_an_action_that_was_seldom_taken_costs_one_step():
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "MountainCar-v0"])
-def test_a_speed_is_not_taken_for_a_position(name):
-    log = played(name)
+@pytest.mark.parametrize("length", [50, 3000])
+def test_a_speed_is_not_taken_for_a_position(name, length):
+    log = played(name, length, max_episode_steps=length)
     with pytest.raises(ValueError, match="pass cell_size"):
         hj.MDP.from_transitions(log)
     assert hj.MDP.from_transitions(log, cell_size=0.25).positions.shape[1] == 2
@@ -127,3 +128,24 @@ def test_lingering_at_regular_places_makes_no_lattice():
     actions = rng.uniform(-1, 1, now.shape)
     mdp = hj.MDP.from_transitions(hj.Transitions(now, actions, None, now + 0.25 * actions))
     assert np.diff(np.unique(mdp.positions[:, 0])).min() == 1
+
+
+@pytest.mark.parametrize(
+    ("num_steps", "num_waits", "observe"),
+    [
+        (600, 0, np.float32),
+        (50_000, 0, lambda x: np.round(x / 0.03) * 0.03),
+        (10_000, 30_000, np.float32),
+    ],
+)
+def test_a_box_is_one_piece_when_scant_rounded_or_waited_in(num_steps, num_waits, observe):
+    rng = np.random.default_rng(0)
+    now, actions = rng.uniform(0, 4, (num_steps, 2)), rng.uniform(-1, 1, (num_steps, 2))
+    now, actions = (
+        np.pad(x, [(0, num_waits), (0, 0)], constant_values=c) for x, c in ((now, 2), (actions, 0))
+    )
+    data = hj.Transitions(now, actions, None, np.clip(now + 0.2 * actions, 0, 3.99))
+    mdp = hj.MDP.from_transitions(data.map(observe))
+    goal, start = mdp.locate([[3.5, 3.5], [0.5, 0.5]]).tolist()
+    ratio = hj.hitting_costs(mdp, [goal]).cost[0, start] / 25  # 3 along each axis, by 0.2 × 0.6.
+    assert abs(np.log2(ratio)) < (0.5 if num_steps > 1000 else 1.5)
