@@ -25,7 +25,8 @@ def run(maps: Path | None) -> None:
     small = np.asarray(hj.hitting_costs(hj.envs.rooms(3, 5, slip=0.2)).cost)
     automatic((small + small.T) / 2, f"rooms(3, 5), {len(small)} states")
     landmarks()
-    verdicts()
+    verdicts(40)
+    verdicts(8)
 
 
 def classical(matrix: np.ndarray, name: str) -> None:
@@ -76,7 +77,7 @@ def landmarks() -> None:
         harness.show_own(own, note, geometry)
 
 
-def verdicts(seeds: int = 100) -> None:
+def verdicts(size: int, seeds: int = 100) -> None:
     """The rival takes whichever geometry has the least stress under classical scaling."""
     spaces = {
         "unit square": (0, samples.plane),
@@ -84,11 +85,11 @@ def verdicts(seeds: int = 100) -> None:
         "cap of radius 1": (1, partial(samples.sphere, radius=1)),
         "hyperbolic disc of radius 2": (-1, samples.hyperbolic),
     }
-    harness.heading(f"Verdicts on 40 points over {seeds} seeds: the right sign of K")
+    harness.heading(f"Verdicts on {size} points over {seeds} seeds: the right sign of K")
     for (name, (true, make)), share in itertools.product(spaces.items(), (0.05, 0.1)):
         rows = []
         for rng in map(np.random.default_rng, range(1000, 1000 + seeds)):
-            given = samples.noisy(make(40, rng), share, rng)
+            given = samples.noisy(make(size, rng), share, rng)
             fit = hj.embed(given, geometry="auto", throw=False)
             rivals = (hj.embed(given, geometry=g, throw=False) for g in ("spherical", "hyperbolic"))
             rival = min(rivals, key=lambda other: other.stress)

@@ -12,16 +12,16 @@ using In = ffi::AnyBuffer;
 using Out = ffi::Result<ffi::AnyBuffer>;
 
 // These follow geometry/attempts.py.
-enum { kFlat, kHyperbolic, kSpherical, kBelow, kAbove, kBest };
-enum { kAlways, kInexact, kCurved, kClose, kTree, kNoTree };
+enum { kFlat, kHyperbolic, kSpherical };
+enum { kAlways, kInexact, kCurved, kClose, kTree };
 template <typename T>
 struct Attempt {
-  T source, slot, needed, classical, shake, times, plus, side, low, high, forced, whole, tol, limit;
+  T source, slot, needed, classical, shake, times, plus, low, high, forced, whole, tol, limit;
 };
 
 template <typename T>
 struct Constants {
-  T noise, gentle, sheer, spare, quantile;
+  T noise, gentle, sheer, quantile;
 };
 
 struct Fit {
@@ -87,17 +87,14 @@ class Search {
       if (fits_[slot].total() < fits_[best].total()) best = slot;
     }
     const int slot = row.slot, needed = row.needed;
-    const Fit& source = fits_[row.source == int{kBest} ? best : int(row.source)];
-    const double before = source.curvature(), least = fits_[best].total();
+    const Fit& source = fits_[int(row.source)];
+    const double before = source.curvature();
     if (needed == kTree) is_tree_ = tree_wins(fits_[best]);
     const bool close = 4 * std::sqrt(source.total() / total_) < std::abs(row.times - 1);
-    const bool needs[] = {true,        fits_[kFlat].total() > exact_,
-                          before != 0, before < -30 && close,
-                          is_tree_,    !is_tree_};
+    const bool needs[] = {true, fits_[kFlat].total() > exact_, before != 0, before < -30 && close,
+                          is_tree_};
     if (!needs[needed]) return;
-    double step = width_ < 0 ? 700.0 / side_ * std::sqrt(least / total_) : width_;
-    step = std::clamp(step, 0.01 + 0.002 * std::abs(before), 4 + std::abs(before) / 4);
-    const double k = row.times * before + row.plus + row.side * step;
+    const double k = row.times * before + row.plus;
 
     Fit found;
     if (row.classical) {
@@ -119,7 +116,6 @@ class Search {
                        free ? row.high : k, row.tol, row.limit);
     if (row.forced || found.total() < fits_[slot].total() - exact_ / 16)
       fits_[slot] = std::move(found);
-    if (row.side > 0) measure_margin(fits_[best], step);
   }
 
   // The points [3, size, dim], and the numbers in the order that `natively` reads them.
@@ -136,8 +132,7 @@ class Search {
       numbers[3 + slot] = std::sqrt(fit.total() / std::max(whole_total_, 1.0));
       solved &= fit.gain < 1e-3;
     }
-    numbers[6] = width_, numbers[7] = rise_, numbers[8] = decisive_;
-    numbers[9] = is_tree_, numbers[10] = solved;
+    numbers[6] = is_tree_, numbers[7] = solved;
   }
 
  private:
@@ -154,29 +149,15 @@ class Search {
     return beats_flat(tree) && sum(tree) <= best.total() + exact_;
   }
 
-  void measure_margin(const Fit& best, double step) {
-    const double rise = fits_[kBelow].total() + fits_[kAbove].total() - 2 * best.total();
-    const auto [tilt, spread] =
-        difference(fits_[kAbove].point.squares, fits_[kBelow].point.squares);
-    const double by_points = spread / rise * std::sqrt(side_ * (side_ - 1) / 2 / constants_.spare);
-    const double by_pairs = std::sqrt(2 * best.total() / constants_.spare / rise);
-    const double steps =
-        constants_.quantile * std::max(by_points, by_pairs) + std::abs(tilt) / (2 * rise);
-    const bool known = rise > 0 && rise < kInf<double>;
-    decisive_ = beats_flat(best.point.squares);
-    width_ = known ? step * steps : kInf<double>;
-    rise_ = known ? rise / 2 * steps * steps / best.total() : kInf<double>;
-  }
-
   int64_t size_, side_, dim_;
   Constants<T> constants_;
   std::vector<int64_t> order_, seats_;
   std::vector<T> ordered_;  // The lower triangle, row by row.
   Rows sample_;
   Stress<T> part_, whole_;
-  Fit fits_[5];
-  double total_ = 0, whole_total_ = 0, exact_ = 0, width_ = -1, rise_ = 0;
-  bool is_tree_ = false, decisive_ = false;
+  Fit fits_[3];
+  double total_ = 0, whole_total_ = 0, exact_ = 0;
+  bool is_tree_ = false;
 };
 
 template <typename T>
@@ -208,7 +189,52 @@ ffi::Error refine(ffi::ThreadPool pool, In distances, In shuffle, In plan, In sh
       [&] { run(pool, distances, shuffle, plan, shakes, constants, *points, *numbers); });
 }
 
+template <typename T>
+void descend(ffi::ThreadPool& pool, In distances, In starts, In settings, In points, In curvature,
+             In squares, In total, In gain) {
+  const Batch batch(total, 0);
+  const int64_t size = batch.length(starts, 0), dim = batch.length(starts, 1);
+  parallel_for(pool, batch.size(), [&](int64_t member, int) {
+    const auto [k, low, high, tol, limit] = load<std::array<T, 5>>(batch.at<T>(settings, member));
+    const T* start = batch.at<T>(starts, member);
+    Point point;
+    for (int64_t d = 0; d < dim; ++d) {
+      for (int64_t i = 0; i < size; ++i) point.x.push_back(start[i * dim + d]);
+    }
+    point.x.push_back(k);
+    Stress<T> stress(batch.at<T>(distances, member), size, dim, nullptr, true);
+    *batch.at<T>(gain, member) = lower(stress, point, low, high, tol, limit);
+    *batch.at<T>(total, member) = 4 * point.value;
+    *batch.at<T>(curvature, member) = point.x.back();
+    std::copy(point.squares.begin(), point.squares.end(), batch.at<T>(squares, member));
+    T* end = batch.at<T>(points, member);
+    for (int64_t d = 0; d < dim; ++d) {
+      for (int64_t i = 0; i < size; ++i) end[i * dim + d] = point.x[d * size + i];
+    }
+  });
+}
+
+ffi::Error descent(ffi::ThreadPool pool, In distances, In starts, In settings, Out points,
+                   Out curvature, Out squares, Out total, Out gain) {
+  const auto run = distances.element_type() == ffi::F32 ? descend<float> : descend<double>;
+  return guarded([&] {
+    run(pool, distances, starts, settings, *points, *curvature, *squares, *total, *gain);
+  });
+}
+
 }  // namespace
+
+HODOJAX_HANDLER(hodojax_lower, descent,
+                ffi::Ffi::Bind()
+                    .Ctx<ffi::ThreadPool>()
+                    .Arg<In>()
+                    .Arg<In>()
+                    .Arg<In>()
+                    .Ret<In>()
+                    .Ret<In>()
+                    .Ret<In>()
+                    .Ret<In>()
+                    .Ret<In>())
 
 HODOJAX_HANDLER(hodojax_refine, refine,
                 ffi::Ffi::Bind()

@@ -32,8 +32,9 @@ template <typename T>
 class Stress {
  public:
   // Of the first `count` points of a lower triangle, row by row. A null pool is one thread.
-  Stress(const T* distances, int64_t count, int64_t dim, ffi::ThreadPool* pool)
+  Stress(const T* distances, int64_t count, int64_t dim, ffi::ThreadPool* pool, bool square = false)
       : distances_(distances),
+        square_(square),
         count_(count),
         dim_(dim),
         padded_(count + kVectorSize<T>),
@@ -127,7 +128,7 @@ class Stress {
       const T over_length = length > 0 ? 1 / length : 0;
 
       for (int64_t j = 0; j < i; j += N) {
-        const T* given = distances_ + i * (i - 1) / 2 + j;
+        const T* given = distances_ + (square_ ? i * count_ : i * (i - 1) / 2) + j;
         V wanted = -one;
         if (j + N <= i) {
           wanted = load<V>(given);
@@ -226,6 +227,7 @@ class Stress {
   }
 
   const T* distances_;
+  bool square_;  // The rows are whole, and not those of a triangle.
   int64_t count_, dim_, padded_, parts_;
   ffi::ThreadPool* pool_;
   std::vector<T> chart_, sums_;  // y axis by axis, then a; and each part's sums for each point.

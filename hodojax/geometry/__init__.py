@@ -7,7 +7,8 @@ the place of ½ Δ². From there the points and K can move to the least stress �
 - `spectrum`: the eigenvalues of G, and the test on them.
 - `embedding`, `landmarks`: `embed`, its result and its heights; `embed_landmarks`.
 - `choice`: the choice among the geometries.
-- `evidence`, `trees`: the interval of K, and the test of whether any finite K is the best.
+- `evidence`, `profile`: the test of one fit against another, and the interval of K that it gives.
+- `trees`: the limit as K falls to −∞.
 - `scaling`, `fitting`: classical scaling at a given curvature, and at the best.
 - `stress`, `attempts`, `refinement`: lowering the stress, its starts, and the loop over them.
 - `implicit`: the derivatives of what those searches find.

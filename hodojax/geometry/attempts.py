@@ -11,15 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from hodojax._runtime.arrays import epsilon
-from hodojax.geometry.stress import steepest
+from hodojax.geometry.stress import ROUNDEST, steepest
 from hodojax.geometry.trees import STEEP
 
-FLAT, HYPERBOLIC, SPHERICAL, BELOW, ABOVE, BEST = range(6)
-"""The slots. Two hold fits to either side of the best K, and BEST stands for the least stress."""
+FLAT, HYPERBOLIC, SPHERICAL = range(3)
 
-ALWAYS, INEXACT, CURVED, CLOSE, TREE, NO_TREE = range(6)
+ALWAYS, INEXACT, CURVED, CLOSE, TREE = range(5)
 """When an attempt is needed: the flat fit has errors; the source is curved; the source is steep and
-K's step may be what limits it; a tree fits best; or no tree does."""
+K's step may be what limits it; or a tree fits best."""
 
 _MOST_STEPS = 1000
 
@@ -30,9 +29,8 @@ class Attempt(NamedTuple):
     needed: float = ALWAYS
     classical: float = False  # Start from classical scaling, and not from the source's points.
     shake: float = 0  # How far to move the points at random first.
-    times: float = 1  # K starts at `times` the source's, `plus` this, and a step to one `side`.
+    times: float = 1  # K starts at `times` the source's, `plus` this.
     plus: float = 0
-    side: float = 0
     low: float = 0  # K moves between these, unless they are equal.
     high: float = 0
     forced: float = False  # The result replaces the slot's fit even if it is worse.
@@ -42,12 +40,12 @@ class Attempt(NamedTuple):
 
 
 def attempts(
-    curved: tuple[int, ...], interval: bool, size: int, side: int, dim: int, dtype: np.dtype
+    curved: tuple[int, ...], size: int, side: int, dim: int, dtype: np.dtype
 ) -> list[Attempt]:
     """For flat space and the `curved` slots, on `size` points of which `side` are the sample."""
 
     def free(source: int, slot: int, needed: int = ALWAYS, **how: float) -> Attempt:
-        low, high = [(0, 0), (steepest(dtype), 0), (0, (3 * np.pi) ** 2)][slot]
+        low, high = [(0, 0), (steepest(dtype), 0), (0, ROUNDEST)][slot]
         return Attempt(source, slot, needed, low=low, high=high, **how)
 
     def each(**how: float) -> list[Attempt]:
@@ -77,9 +75,6 @@ def attempts(
     fixed = partial(Attempt, forced=True, limit=_MOST_STEPS)
     if HYPERBOLIC in curved and dim > 1:  # A hyperbolic line has no room for branches.
         plan += [fixed(HYPERBOLIC, HYPERBOLIC, TREE, times=0, plus=STEEP)]
-    if interval:  # The first pair of steps is a guess, and the second is the margin that it gave.
-        sides = (BELOW, -1), (ABOVE, 1)
-        plan += [fixed(BEST, slot, NO_TREE, side=way, tol=1e-7) for slot, way in sides] * 2
     if size > side:
         whole = {"whole": True, "tol": 1e-6, "limit": _MOST_STEPS}
         plan += each(forced=True, **whole)

@@ -11,7 +11,6 @@ from hodojax._numerics.loops import choose
 from hodojax._numerics.spectra import Matrix, eigh, matmul
 from hodojax._runtime.arrays import epsilon
 from hodojax.geometry.attempts import FLAT, HYPERBOLIC, SPHERICAL
-from hodojax.geometry.evidence import interval
 from hodojax.geometry.fitting import Fit, fit_at, fit_curved, majorised
 from hodojax.geometry.implicit import as_least, as_least_stress, as_root
 from hodojax.geometry.refinement import Refined, refine
@@ -59,30 +58,20 @@ def _classical(distances: Matrix, dim: int, geometry: str) -> Fit:
 
 def _least(distances: Matrix, dim: int, geometry: str) -> Fit:
     slot = _SLOTS[geometry]
-    found = refine(distances, dim, (slot,) if slot != FLAT else (), interval=False)
+    found = refine(distances, dim, (slot,) if slot != FLAT else (), profiled=False)
     chosen = jnp.where(_beats_flat(found, slot), slot, FLAT)
     return _taken(found, chosen, _stresses(found, distances), distances)
 
 
 def _auto(distances: Matrix, dim: int) -> Choice:
     """Flat space, unless the interval of the best curvature excludes 0."""
-    found = refine(distances, dim, (HYPERBOLIC, SPHERICAL), interval=True)
-    noise, stresses = stress_noise(distances.dtype), _stresses(found, distances)
-    rounder = found.stress[SPHERICAL] < found.stress[HYPERBOLIC]
-    slot = jnp.where(rounder & ~found.is_tree, SPHERICAL, HYPERBOLIC)
-    curvature = found.curvature[slot]
-    least, size = found.stress[slot], abs(curvature)
-    margin = jnp.maximum(found.margin.width, 0) + 8 * noise * (size + 10)
-    # Far from its vertex the stress need not follow the parabola, so the flat fit has a say too.
-    excluded = (margin < size) & (found.stress[FLAT] ** 2 > (1 + found.margin.rise) * least**2)
-    curved = _beats_flat(found, slot) & (
-        found.is_tree | found.margin.decisive | excluded | (least < noise)
-    )
-    fit = _taken(found, jnp.where(curved, slot, FLAT), stresses, distances)
-    low, high = interval(curvature, margin, curved)
-    ends = jnp.where(fit.unbounded, -jnp.inf, low), jnp.where(fit.unbounded, curvature, high)
+    found = refine(distances, dim, (HYPERBOLIC, SPHERICAL), profiled=True)
+    assert found.interval is not None
+    (low, high), stresses = found.interval, _stresses(found, distances)
+    slot = jnp.where(high < 0, HYPERBOLIC, jnp.where(low > 0, SPHERICAL, FLAT))
+    fit = _taken(found, slot, stresses, distances)
     named = {name: stresses[slot] for name, slot in _SLOTS.items()}
-    return Choice(fit, named, ends, _turned(found.points[FLAT], jnp.asarray(True)))
+    return Choice(fit, named, (low, high), _turned(found.points[FLAT], jnp.asarray(True)))
 
 
 def _auto_for_few(distances: Matrix, dim: int, refined: bool) -> Choice:

@@ -36,7 +36,7 @@ class Embedding:
         converged: false if the fit failed, or if no finite curvature is the best.
         stresses: the least stress of each geometry that was tried, by name.
         curvature_interval: with "auto", the ends of a 95% interval for K. The curvature is 0 unless
-            the interval excludes 0. The low end is −inf if no finite curvature is the best.
+            the interval excludes 0. An end is infinite if nothing on that side is ruled out.
         height: with `directed`, distances[g, s] is the geodesic plus height[g] − height[s].
         height_share: the share of the asymmetry's sum of squares that the heights explain. The rest
             is circulation. It is 1 if there is no asymmetry.

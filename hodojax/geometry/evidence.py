@@ -1,55 +1,51 @@
 """How sure a fit is, by the infinitesimal jackknife over points (Jaeckel, 1972).
 
 The errors of all pairs that share a point may depend on each other, so it is points that are left
-out. Each argument holds, for each point, the sum of its pairs' squared errors in one fit.
+out. A fit is given as a vector that holds, for each point, the sum of its pairs' squared errors.
 """
 
 import math
-from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Scalar
 
-from hodojax._numerics.loops import choose
-from hodojax._numerics.spectra import Vector
+from hodojax._numerics.spectra import Vector, eigh, matmul
+from hodojax.geometry.spaces import Points
 from hodojax.geometry.stress import stress_noise
 from hodojax.geometry.trees import GENTLE, SHEER
 
 
-class Margin(NamedTuple):
-    width: Scalar  # Half of the interval's.
-    rise: Scalar  # The share by which the squared stress is higher at the interval's ends.
-    decisive: Bool[Array, ""]  # The best fit beats the flat one, whatever lies between them.
+def excess(best: Vector, rival: Vector, slack: Scalar, dim: int) -> Scalar:
+    """How much worse a rival is than the best fit. Above 1, it is ruled out at 95%.
 
-
-def margin(
-    best: Vector, below: Vector, above: Vector, flat: Vector, step: Scalar, dim: int
-) -> Margin:
-    """A 95% interval for K, from the best fit and those `step` to either side.
-
-    Leaving a point out tilts the parabola through the three sums, and so moves its vertex.
+    This is the root of an F test on the rise in the squared errors, so it grows about as the change
+    in K. The variance is the jackknife's, unless independent errors would give more. A great rise
+    would swamp that estimate, so it stops at the errors of the worst point.
     """
-    pairs, free = math.comb(len(best), 2), spare(len(best), dim)
-    rise, tilt = (below + above - 2 * best).sum(), above - below
-    by_points = step * _spread(tilt) / rise * (pairs / free) ** 0.5
-    by_pairs = step * jnp.sqrt(2 * best.sum() / free / rise)  # If all errors were independent.
-    off_centre = step * abs(tilt.sum()) / (2 * rise)
-    found = quantile(len(best), dim) * jnp.maximum(by_points, by_pairs) + off_centre
-    found = jnp.where(rise > 0, found, jnp.inf)
-    return Margin(
-        found, abs(rise) / 2 * (found / step) ** 2 / best.sum(), is_better(best, flat, dim)
-    )
+    size, free = len(best), spare(len(best), dim)
+    shrunk = math.comb(size, 2) / free  # Fitting makes the errors look smaller than they are.
+    rise = jnp.maximum(jnp.sum(rival - best) / 2, jnp.finfo(best.dtype).tiny)
+    by_points = jnp.minimum(shrunk * _spread(rival - best) ** 2 / (4 * rise), best.max())
+    by_pairs = shrunk**0.5 * best.sum() / (2 * free)
+    return jnp.sqrt(rise / (quantile(size, dim) ** 2 * jnp.maximum(by_points, by_pairs) + slack))
 
 
-def interval(curvature: Scalar, width: Scalar, curved: Bool[Array, ""]) -> tuple[Scalar, Scalar]:
-    """The interval about K, which excludes 0 just if the space was found to be `curved`.
+def slack(best: Vector, flat: Points, total: Scalar) -> Scalar:
+    """A rise in the squared errors that says nothing about K.
 
-    The stress can rise far faster towards 0 than its parabola. That end is then set in log |K|.
+    Rounding makes some. And if the flat fit leaves an axis all but unused, as a line does in the
+    plane, a curved space can spend that coordinate of each point on the errors.
     """
-    size = abs(curvature)
-    inner = jnp.maximum(size - width, size * jnp.exp(-2 * jnp.minimum(width / size, 3)))
-    ends = jnp.where(curved, inner, jnp.minimum(size - width, -size / 100)), size + width
-    return choose(curvature < 0, (-ends[1], -ends[0]), ends)
+    (size, dim), flat = flat.shape, flat - flat.mean(0)
+    axes = eigh(matmul(flat.T, flat))[0]
+    unused = axes[0] < jnp.sqrt(best.sum() / total) * axes[-1] / 2
+    spent = jnp.where(unused, size * best.sum() / (2 * spare(size, dim)), 0)
+    return spent + stress_noise(total.dtype) ** 2 * total
+
+
+def has_errors(squares: Scalar, total: Scalar) -> Bool[Array, ""]:
+    """Whether a fit misses by more than rounding can, even in a steep space."""
+    return squares > 1e-6 * total
 
 
 def tree_wins(
@@ -58,7 +54,7 @@ def tree_wins(
     """Whether no finite K is the best. The best fit has this `curvature`; `total` is Σ Δ²."""
     least, exact = best.sum(), stress_noise(total.dtype) ** 2 * total
     held = (least < exact) & (curvature > GENTLE)
-    sheer = (curvature < SHEER) & (least > 1e-6 * total) & is_better(best, flat, dim)
+    sheer = (curvature < SHEER) & has_errors(least, total) & is_better(best, flat, dim)
     return ~held & (sheer | ((tree.sum() <= least + exact) & is_better(tree, flat, dim)))
 
 
@@ -79,6 +75,7 @@ def spare(size: int, dim: int) -> int:
 
 
 def quantile(size: int, dim: int) -> float:
-    """Student's t at 97.5%, by Fisher's expansion."""
-    freedom = min(max(size - 1, 1), spare(size, dim))
-    return sum(term / freedom**k for k, term in enumerate([1.96, 2.372, 2.823, 2.556, 1.59]))
+    """Student's t at 97.5%."""
+    from scipy.special import stdtrit  # It is slow to load.
+
+    return float(stdtrit(min(max(size - 1, 1), spare(size, dim)), 0.975))

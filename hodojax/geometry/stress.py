@@ -14,10 +14,14 @@ from jaxtyping import Array, Float, Int, Scalar, ScalarLike
 
 from hodojax._numerics.descent import Point, descend
 from hodojax._numerics.spectra import Matrix, Vector, matmul
+from hodojax._runtime import twins
 from hodojax._runtime.arrays import epsilon, sum_last
 from hodojax.geometry.spaces import Chart, Pairs, Points, arcs, bend, chart, root, slant
 
 T = TypeVar("T")
+
+ROUNDEST = (3 * np.pi) ** 2
+"""The greatest K that is tried."""
 
 
 class Tiles(NamedTuple):
@@ -123,6 +127,29 @@ def scaled_across(points: Points, vector: Points, factor: Vector) -> Points:
     radius = jnp.maximum(sum_last(points**2), jnp.finfo(points.dtype).tiny)
     along = points * (sum_last(points * vector) / radius)[:, None]
     return along + factor[:, None] * (vector - along)
+
+
+def lowered(
+    distances: Matrix,
+    points: Points,
+    curvature: Scalar,
+    bounds: tuple[Scalar, Scalar],
+    tol: ScalarLike,
+    limit: ScalarLike,
+) -> Lowered:
+    """`lower` on all of the points, by its twin in `_kernels/refine.cc` where that can run."""
+
+    def defined(distances: Matrix, points: Points, given: Vector) -> Lowered:
+        tiles = tiled(distances, jnp.arange(len(points)), len(points))
+        return lower(tiles, points, given[0], (given[1], given[2]), False, given[3], given[4])
+
+    def natively(distances: Matrix, points: Points, given: Vector) -> Lowered:
+        shapes = points.shape, (), points.shape[:1], (), ()
+        results = [jax.ShapeDtypeStruct(shape, points.dtype) for shape in shapes]
+        return Lowered(*twins.call("hodojax_lower", results)(distances, points, given))
+
+    given = jnp.array([curvature, *bounds, tol, limit], points.dtype)
+    return twins.twin(defined, natively, distances, points, given)
 
 
 def lower(

@@ -44,13 +44,13 @@ def tree_squares(distances: Matrix) -> Vector:
 
     def join(_: Scalar, state: tuple[Matrix, Vector]) -> tuple[Matrix, Vector]:
         means, cluster = state
-        apart = cluster[:, None] != cluster
-        pair = jnp.argmax(jnp.where(apart, means, -jnp.inf))
-        members = (cluster == cluster[pair // size]) | (cluster == cluster[pair % size])
+        apart = jnp.where(cluster[:, None] != cluster, means, -jnp.inf)
+        first = jnp.argmax(apart.max(1))
+        members = (cluster == cluster[first]) | (cluster == cluster[jnp.argmax(apart[first])])
         row = sum_last(jnp.where(members, means, 0)) / members.sum()
         merged = jnp.where(members, row[:, None], row)
         means = jnp.where(members[:, None] != members, merged, means)
-        return means, jnp.where(members, cluster[pair // size], cluster)
+        return means, jnp.where(members, cluster[first], cluster)
 
     means = lax.fori_loop(0, size - 2, join, (shared, jnp.arange(size)))[0]
     others = ~jnp.eye(size, dtype=bool)

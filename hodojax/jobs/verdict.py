@@ -129,7 +129,7 @@ def curvature_words(embedding: hj.Embedding, advice: str = "") -> str:
     curvature, stress = float(embedding.curvature), float(embedding.stress)
     low, high = (float(end) + 0.0 for end in embedding.curvature_interval)
     flat = float(embedding.stresses["euclidean"])
-    interval = f"The 95% interval for K runs from {low:.3g} to {high:.3g}"
+    interval = f"The 95% interval for K runs from {low:.3g} to {high:.3g}".replace("inf", "∞")
     if not embedding.converged and low == -np.inf and curvature < 0:
         text = (
             "no finite curvature fits best: the distances branch like a tree's, which hyperbolic "
@@ -137,7 +137,7 @@ def curvature_words(embedding: hj.Embedding, advice: str = "") -> str:
         )
     elif not embedding.converged:
         text = f"the fit did not settle, so its K = {curvature:.4g} is not a finding."
-    elif high - low == np.inf and not curvature:
+    elif -low == high == np.inf:
         text = f"these points cannot tell one curvature from another. Flat stress is {stress:.3g}."
     elif not curvature and stress < _EXACT:
         text = f"flat space holds the distances, K = 0, with stress {stress:.3g}. {interval}."

@@ -44,6 +44,15 @@ def shuffled(distances, rng):
     return distances[np.ix_(order, order)]
 
 
+def geodesics(points, curvature):
+    """Between points in normal coordinates, by the law of cosines."""
+    kappa = np.sqrt(complex(curvature))
+    angle = kappa * np.linalg.norm(points, axis=1)
+    cosine = np.outer(np.cos(angle), np.cos(angle))
+    cosine += np.outer(np.sin(angle), np.sin(angle)) * (1 - cdist(points, points, "cosine"))
+    return abs(np.arccos(cosine) / kappa) * (1 - np.eye(len(points)))
+
+
 def stress(realised, given):
     return np.linalg.norm(realised - given) / np.linalg.norm(given)
 

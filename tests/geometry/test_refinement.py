@@ -14,7 +14,7 @@ import hodojax as hj
 from hodojax._runtime import native, twins
 from hodojax.geometry import refinement
 from hodojax.geometry.attempts import HYPERBOLIC, SPHERICAL
-from tests.geometry.samples import SPACES, noisy, plane, shuffled, sphere, stress, tree
+from tests.geometry.samples import SPACES, geodesics, noisy, plane, shuffled, sphere, stress, tree
 
 
 def smacof(distances, points):
@@ -41,11 +41,7 @@ def test_no_move_of_the_points_or_the_curvature_lowers_the_stress(geometry, sign
     distances = noisy(SPACES[sign](16, rng), 0.05, rng)
 
     def errors(x):
-        kappa, points = np.sqrt(complex(x[0])), x[1:].reshape(-1, 2)
-        angle = kappa * np.linalg.norm(points, axis=1)
-        cosine = np.outer(np.cos(angle), np.cos(angle))
-        cosine += np.outer(np.sin(angle), np.sin(angle)) * (1 - cdist(points, points, "cosine"))
-        return squareform(abs(np.arccos(cosine) / kappa) - distances, checks=False)
+        return squareform(geodesics(x[1:].reshape(-1, 2), x[0]) - distances, checks=False)
 
     fit = hj.embed(distances, geometry=geometry, refine=True)
     best = least_squares(errors, np.append(fit.curvature, fit.points).astype(float))
@@ -139,4 +135,4 @@ def test_the_kernel_agrees_with_its_definition(monkeypatch):
         if make is not tree:
             assert_allclose(one.stress.min(), other.stress.min(), 1e-4)
         assert_allclose(one.curvature[best], other.curvature[best], atol=0.1)
-        assert_allclose(np.array(one.margin), np.array(other.margin), 0.1)
+        assert_allclose(one.interval, other.interval, 0.01, 0.1)

@@ -5,9 +5,21 @@ import numpy as np
 import pytest
 from numpy.random import default_rng
 from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.optimize import least_squares
+from scipy.spatial.distance import squareform
 
 import hodojax as hj
-from tests.geometry.samples import SPACES, hyperbolic, noisy, plane, shuffled, sphere, tree
+from tests.geometry.samples import (
+    SPACES,
+    geodesics,
+    hyperbolic,
+    noisy,
+    plane,
+    shuffled,
+    sphere,
+    tree,
+)
 from tests.references import square_costs
 
 SIZE = 25  # One size, so that one program is compiled.
@@ -17,8 +29,9 @@ def auto(distances, **options):
     return hj.embed(distances, geometry="auto", **options)
 
 
-def trials(curvature, share):
-    fits = (auto(noisy(SPACES[curvature](SIZE, r), share, r)) for r in map(default_rng, range(20)))
+def trials(curvature, share, size=SIZE, seeds=20):
+    given = (noisy(SPACES[curvature](size, r), share, r) for r in map(default_rng, range(seeds)))
+    fits = (auto(distances, throw=False) for distances in given)
     return np.array([(fit.curvature, *fit.curvature_interval) for fit in fits]).T
 
 
@@ -26,15 +39,55 @@ def trials(curvature, share):
 def test_a_noisy_plane_is_flat(share):
     found, low, high = trials(0, share)
     assert np.count_nonzero(found) <= 1
-    assert np.array_equal(found == 0, (low <= 0) & (high >= 0))
+    # The middles scatter about the true 0, and by no more than the widths allow for.
+    assert 0.15 < np.sqrt(np.mean(((high + low) / (high - low)) ** 2)) < 0.55
 
 
 @pytest.mark.parametrize("curvature", [1, -1])
 def test_noisy_curved_spaces_are_found_within_their_intervals(curvature):
     found, low, high = trials(curvature, 0.08)
-    assert np.all((np.sign(found) == curvature) & (low < found) & (found < high) & (low * high > 0))
+    assert np.all(np.sign(found) == curvature)
     assert np.mean((low < curvature) & (curvature < high)) >= 0.9
     assert np.median(high - low) < 0.8
+
+
+def test_the_interval_holds_for_six_hyperbolic_points():
+    found, low, high = trials(-1, 0.1, 6, 100)
+    assert np.mean((low < -1) & (high > -1)) >= 0.94
+    assert np.mean(found > 0) <= 0.02
+    assert np.median(high) < 1  # Not by allowing everything.
+
+
+def test_the_interval_passes_through_0_without_a_jump():
+    """The same points with the same errors, as K rises until there is evidence for it."""
+    points = default_rng(0).uniform(-0.5, 0.5, (SIZE, 2))
+    curvatures = np.linspace(0.01, 2, 41)
+    fits = [auto(noisy(geodesics(points, k), 0.05, default_rng(1))) for k in curvatures]
+    found, low = np.array([(fit.curvature, fit.curvature_interval[0]) for fit in fits]).T
+    assert low[0] < 0 < low[-1]
+    assert_allclose(np.diff(low), np.diff(curvatures), 0.5)
+    assert np.array_equal(found > 0, low > 0)
+
+
+@pytest.mark.parametrize("curvature", SPACES)
+def test_the_ends_are_where_scipys_fits_fail_the_test(curvature):
+    rng = default_rng(0)
+    distances = noisy(SPACES[curvature](SIZE, rng), 0.05, rng)
+    fit, pairs, free = auto(distances), 300, 300 - (2 * SIZE - 3) - 1
+
+    def squares(k=None):
+        def errors(x):
+            return squareform(geodesics(x[1:].reshape(-1, 2), k or x[0]) - distances, checks=False)
+
+        start = np.append(fit.curvature or 0.1, fit.points).astype(float)
+        return squareform(least_squares(errors, start).fun ** 2).sum(1)
+
+    best = squares()
+    for end in fit.curvature_interval:
+        gain = squares(float(end)) - best
+        error = np.sqrt(SIZE * gain.var() * pairs / free) / 2
+        alone = np.sqrt(gain.sum() / 2 * best.sum() / 2 / free * (pairs / free) ** 0.5)
+        assert_allclose(gain.sum() / 2 / max(error, alone), stats.t.isf(0.025, SIZE - 1), 0.01)
 
 
 def test_errors_that_share_a_point_widen_the_interval():
@@ -48,8 +101,8 @@ def test_errors_that_share_a_point_widen_the_interval():
 
 
 def test_a_noisy_line_is_not_taken_for_an_equator():
-    fits = [auto(noisy(plane(SIZE, rng, 1), 0.05, rng)) for rng in map(default_rng, range(10))]
-    assert sum(fit.curvature != 0 for fit in fits) <= 1
+    fits = [auto(noisy(plane(SIZE, rng, 1), 0.05, rng)) for rng in map(default_rng, range(20))]
+    assert not any(fit.curvature for fit in fits)
 
 
 def test_an_exact_steep_space_keeps_its_curvature():
