@@ -23,6 +23,8 @@ _FACINGS = "right", "down", "left", "up"
 _SCENERY = "wall", "floor", "goal", "lava"
 _LEAST_WALKED, _MOST_WALKED, _ROUTES = 600, 20_000, 16
 """The steps of a check, and how many of the best-paid endings it goes to first."""
+_NO_TIME = -1
+"""The count before a step that is to see no time gone by, since success is worth less later."""
 
 _Table = list[list[tuple[int, float, bool]]]
 """For each state and action, the next state, the reward, and whether the episode ends."""
@@ -44,7 +46,7 @@ class _Snapshot(NamedTuple):
 
     def restore(self, env: Any) -> None:
         env.agent_pos, env.agent_dir, env.carrying = self[:3]
-        env.grid.grid, env.step_count = list(self.cells), 0
+        env.grid.grid, env.step_count = list(self.cells), _NO_TIME
         for door, is_open, is_locked in self.doors:
             door.is_open, door.is_locked = is_open, is_locked
 
@@ -53,7 +55,7 @@ def from_minigrid(env_or_id: Env | str, seed: int = 0, *, max_states: int = 100_
     """Every state that the layout drawn by `seed` can reach, found by playing all its actions.
 
     State 0 is the start, and `state_names` holds each `minigrid_state`. Rewards are those of `step`
-    without MiniGrid's time limit, so success pays 1 whenever it comes. A state that ends the
+    with no time gone by, so success pays 1 whenever it comes. A state that ends the
     episode is absorbing. An environment is left as it was. One whose steps depend on a
     wrapper, on chance or on more than the grid is refused.
     """
@@ -86,11 +88,10 @@ def from_minigrid(env_or_id: Env | str, seed: int = 0, *, max_states: int = 100_
 
 
 def _reset(seed: int | None, rng: np.random.Generator, later: np.random.Generator, env: Any) -> str:
-    """Draw the same layout each time. With no time limit, success is not worth less later."""
+    """Draw the same layout each time."""
     env.unwrapped.np_random = copy.deepcopy(rng)
     env.reset(seed=seed)
-    # Chance must not repeat itself with the layout.
-    env.unwrapped.max_steps, env.unwrapped.np_random = np.inf, later
+    env.unwrapped.np_random = later  # Chance must not repeat itself with the layout.
     return minigrid_state(env)
 
 
@@ -128,6 +129,11 @@ def _play(
         return {a: {live.outcome(names[to], r, end): 1} for a, (to, r, end) in enumerate(row)}
 
     def step(action: int) -> tuple[live.Outcome, bool]:
+        _, paid, ends = table[numbers[str(trial.state)]][action]
+        # The clock runs, but never out, so any other step that depends on it departs.
+        clock = env.unwrapped
+        count = min(clock.step_count, clock.max_steps - 2)
+        clock.step_count = _NO_TIME if ends or paid > 0 else count
         _, reward, ended, timed_out, _ = env.step(action)
         return live.outcome(minigrid_state(env, bool(ended)), reward, ended), timed_out
 

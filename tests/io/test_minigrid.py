@@ -44,6 +44,18 @@ def test_the_rewards_of_a_subclass_are_kept():
     assert_allclose(value, 3 * 0.99**4 - 0.01 * sum(0.99 ** np.arange(4)), 1e-5)
 
 
+class Hurried(EmptyEnv):
+    def step(self, action):
+        seen, _, ended, timed_out, info = super().step(action)
+        reward = 2 - self.step_count / self.max_steps if ended else -1 / self.max_steps
+        return seen, reward - 5 * timed_out, ended, timed_out, info
+
+
+def test_rewards_that_are_scaled_by_the_time_limit_keep_their_size():
+    value = hj.value_iteration(hj.from_minigrid(Hurried(size=5, max_steps=20)), 0.99).value[0]
+    assert_allclose(value, 2 * 0.99**4 - 0.05 * sum(0.99 ** np.arange(4)), 1e-5)
+
+
 class Tiring(EmptyEnv):
     def step(self, action):
         seen, reward, *rest = super().step(action)
