@@ -23,6 +23,7 @@ _KIND = r"(?:s|t|sta|tra|trans|states?|transitions?)"
 _REWARD_ENDING = re.compile(rf"(?:[._-]{_KIND})?[._-]{_KIND}?rew(?:[sti]|ards?)?(?:\.txt)?$")
 _PAYS = re.compile("rew|cost")
 _LABEL_ENDING = re.compile(r"\.(?:lab|labels?)$")
+_SUGGESTIVE = re.compile(f"{_PAYS.pattern}|{_LABEL_ENDING.pattern}")
 _ROW = re.compile(r"(\d+ ){1,3}[-+]?\.?\d[-+\d./eE]*")
 
 
@@ -65,7 +66,7 @@ def parts_of(path: Path) -> Parts:
         elif (ending := _REWARD_ENDING.search(name)) and own:
             with naming(file.name):
                 tagged.append((name[: ending.start()].strip("."), _part(file, "rewards"), True))
-        elif (ending or own or _PAYS.search(name)) and (part := _possible(file, name, own, moves)):
+        elif part := _possible(file, name, own, moves):
             tagged.append((_REWARD_ENDING.sub("", file.name if own else name), part, False))
     if strays and not labels:
         raise ValueError(
@@ -114,18 +115,18 @@ def _numbered(sections: list[Part]) -> Iterator[tuple[str, Part, bool]]:
 
 
 def _beside(path: Path) -> Iterator[tuple[Path, str, bool]]:
-    """The files that are no other model's, with the rest of their names if they bear its name."""
+    """The files whose names could be of its lists, with the rest of those that bear its name."""
     names = {file: plain_name(file) for file in sorted(path.parent.iterdir()) if file.is_file()}
     models = {file for file, name in names.items() if name.suffix in (".tra", ".pexp")}
     stem, stems = plain_name(path).stem, {names[file].stem for file in models}
     for file, name in zip(names, map(str, names.values()), strict=True):
         if file in models:  # Storm's rewards of transitions are in the form of a .tra too.
-            if names[file].stem != stem and _PAYS.search(name):
+            if names[file].stem != stem and (_PAYS.search(name) or name.startswith(f"{stem}.")):
                 yield file, name, False
             continue
         starts = [name[:i] for i in range(1, len(name)) if not name[i].isalpha()]
         owner = next((start for start in reversed(starts) if start in stems), None)
-        if owner in (stem, None):
+        if owner == stem or (not owner and _SUGGESTIVE.search(name)):
             rest = name.removeprefix(stem)
             # As in m.time.rew, PRISM's m2.srew and m_rewards.txt, but not m_large.srew.
             own = bool(owner and (re.match(r"\d*\.", rest) or _REWARD_ENDING.match(rest)))
@@ -140,7 +141,8 @@ def _possible(file: Path, name: str, own: bool, moves: Part) -> Part | None:
     row = _ROW.fullmatch(" ".join((part.second or part.words)[:4]))
     counted = moves.words and moves.words[0].isdecimal()
     fits = not counted or part.words[:1] == moves.words[:1]
-    typed = name.endswith(".tra") and "".join(part.words).isalpha()
-    is_model = typed or re.search(r"# *Transitions", part.comments)
+    # Only Storm's users call rewards .tra, and then they lack the line with the model's type.
+    headed = name.endswith((".tra", ".pexp")) and (counted or "".join(part.words).isalpha())
+    is_model = headed or re.search(r"# *Transitions", part.comments)
     packed = own and _REWARD_ENDING.search(name.rpartition(".")[0])
     return part if packed or (row and fits and not is_model) else None

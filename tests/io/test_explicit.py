@@ -188,6 +188,8 @@ def test_rewards_that_may_be_another_models_are_used_only_by_name(load, name):
         (STORM | {"m.dat": "1 4\n"}, "m.dat lies beside it"),
         (STORM | {"costs.txt": "1 0 2 4\n"}, "costs.txt lies beside it"),
         (STORM | {"m_rewards.tra": "1 0 2 4\n"}, "m_rewards.tra lies beside it"),
+        (STORM | {"m.fuel.tra": "1 0 2 4\n"}, "m.fuel.tra lies beside it"),
+        (STORM | {"m_fuel.txt": "1 4\n"}, "m_fuel.txt lies beside it"),
         (STORM | {"m.trew.zst": b"(\xb5/\xfd"}, "m.trew.zst lies beside it"),
         (STORM | {"m.srew": "1 4\n"}, "m.srew and m.state.rew differ"),
         (STORM | {"m.state.rew": "0 1\n1 1\n2 0 2 1\n"}, "m.state.rew: Line 3"),
@@ -203,7 +205,7 @@ def test_nothing_is_passed_over(load, files, message):
 
 def test_rewards_for_a_model_of_another_size_are_left_alone(load):
     files = {name: PRISM[name] for name in list(PRISM)[:4]}
-    check(load(files | {"old.srew": "7 1\n0 1\n"}), "time")
+    check(load(files | {"old.srew": "7 1\n0 1\n", "crew.tra": "3 1\n0 0 1\n"}), "time")
 
 
 def test_initial_rows(load):
