@@ -24,6 +24,7 @@ T = TypeVar("T")
 About = dict[str, Any]
 """The JSON that says what a network is."""
 
+_STEP = re.compile(r"step_\d+(\.orbax-checkpoint-tmp.*)?")
 _WORDS = {"run": "data, key or settings"}
 
 
@@ -43,8 +44,8 @@ class Checkpoints:
     def __init__(self, path: PathLike, kind: str, argument: str = "path") -> None:
         check_instance(path, argument, PATH)
         self._path, self._kind = Path(path).expanduser().resolve(), kind
-        names = contents(self._path)
-        if self._path.is_file() or not all(name.startswith(("step_", ".")) for name in names):
+        names = (name for name in contents(self._path) if not name.startswith("."))
+        if self._path.is_file() or not all(map(_STEP.fullmatch, names)):
             raise ValueError(f"{self._path} holds something else; choose an empty folder.")
 
     @contextlib.contextmanager
@@ -85,7 +86,7 @@ class Checkpoints:
         items = ocp.args.Composite(
             about=ocp.args.JsonSave(about | header(self._kind)), arrays=ocp.args.PyTreeSave(arrays)
         )
-        earlier = [name for name in contents(self._path) if name.startswith("step_")]
+        earlier = list(filter(_STEP.fullmatch, contents(self._path)))
         draft = self._writer.draft / f"step_{(self._latest() or 0) + 1}"
         # As Orbax writes, it reads its path as a glob pattern, and loses the arrays of "runs[1]".
         with tempfile.TemporaryDirectory() as plain, _checkpointer() as checkpointer:

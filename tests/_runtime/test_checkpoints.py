@@ -125,6 +125,13 @@ def test_only_a_writer_changes_the_folder(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["step_2"]
 
 
+def test_a_folder_whose_name_only_resembles_a_step_is_kept(tmp_path):
+    (tmp_path / "step_size_0.1").mkdir()
+    with pytest.raises(ValueError, match="holds something else"):
+        save(tmp_path, 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["step_size_0.1"]
+
+
 def test_what_cannot_be_read_is_named(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="holds no checkpoint"):
         number_in(tmp_path / "absent")
