@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,7 @@ class Store:
                 if self._writes:
                     self._writer = stack.enter_context(sole_writer(self._path))
                     if not contents(self._path):
-                        self._record(wanted | {"block": block, "done": 0})
+                        self._record(wanted | {"block": block, "done": 0, "run": uuid.uuid4().hex})
                     self._prepare(wanted, same_function)
             with self._on_all_hosts():
                 self._ledger = self._read_ledger() | wanted
@@ -68,7 +69,7 @@ class Store:
             if self._writes:
                 self._writer.check()
                 self._check_whole(self._ledger["done"])
-        return xarray.open_zarr(LocalStore(self._path, read_only=True), chunks=None)
+        return xarray.open_zarr(_Finished(self._path, read_only=True), chunks=None)
 
     def _prepare(self, wanted: Ledger, same_function: bool) -> None:
         """Refuse another sweep's folder. Give each result an empty twin in the writer's draft."""
@@ -154,6 +155,23 @@ class Store:
                 succeeded = multihost_utils.process_allgather(succeeded)
         if not succeeded.all():
             raise ValueError(f"Another host could not use {self._path}; its error says why.")
+
+
+class _Finished(LocalStore):
+    """A dataset reads late, when its folder may be gone or hold another sweep."""
+
+    def __init__(self, root: Path, *, read_only: bool) -> None:
+        super().__init__(root, read_only=read_only)
+        self._ledger = (root / _LEDGER).read_bytes()
+
+    async def get(self, *arguments: Any, **options: Any) -> Any:
+        found, ledger = await super().get(*arguments, **options), self.root / _LEDGER
+        if not ledger.exists() or ledger.read_bytes() != self._ledger:
+            raise ValueError(
+                f"{self.root} was deleted or replaced, and this dataset reads from it. To keep "
+                "results beyond their folder, call .load() first."
+            )
+        return found
 
 
 def _describe(job: Batched, names: dict[str, tuple[str, ...]]) -> Ledger:

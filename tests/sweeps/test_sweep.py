@@ -253,3 +253,13 @@ def test_results_larger_than_memory_stay_on_disk(tmp_path, monkeypatch):
 def test_a_bad_argument_is_refused_by_name(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         hj.sweep(**{"fn": lambda x: {"y": x}, "axes": {"x": [1]}} | options)
+
+
+def test_a_dataset_never_reads_the_sweep_that_took_its_place(tmp_path):
+    first = hj.sweep(powers, AXES, out=tmp_path / "run")
+    shutil.rmtree(tmp_path / "run")
+    with pytest.raises(ValueError, match="deleted or replaced"):
+        first.power.load()
+    hj.sweep(lambda x, n: powers(2 * x, n), AXES, out=tmp_path / "run")
+    with pytest.raises(ValueError, match="deleted or replaced"):
+        first.power.load()
