@@ -27,7 +27,6 @@ from .io.models import load, load_process, save
 from .io.storm import from_storm
 from .io.transitions import load_transitions
 from .jobs.analysis import analyze
-from .jobs.scoring import Score, score
 from .model.mdp import MDP
 from .model.process import HiddenProcess
 from .neural.distance import TrainedDistance, train_distance
@@ -40,6 +39,7 @@ from .planning.chance import ReachProbabilities, reach_probabilities
 from .planning.discounted import Values, value_iteration
 from .planning.evaluation import PolicyCosts, PolicyValues, policy_costs, policy_values
 from .planning.hitting import HittingCosts, goal_q_values, hitting_costs
+from .scoring.score import Score, score
 from .sweeps.sweep import sweep
 from .tabular.qlearning import QLearner, goal_q_learning, q_learning
 from .tabular.recovery import RecoveredModel, recover_model

@@ -113,8 +113,12 @@ def test_imports_point_downward():
         if isinstance(node, ast.ImportFrom) and node.module.startswith("hodojax.")
         if depth[node.module.split(".")[1]] > depth[path.relative_to(root).parts[0]]
     }
-    # `MDP.from_transitions` counts a recording, and takes the path of one.
-    assert upward == {("model/mdp.py", "experience"), ("experience/episodes.py", "io")}
+    # `MDP.from_transitions` counts a recording, and takes the path of one. A `Score` draws itself.
+    assert upward == {
+        ("model/mdp.py", "experience"),
+        ("experience/episodes.py", "io"),
+        ("scoring/score.py", "pictures"),
+    }
 
 
 def test_every_result_prints_briefly():

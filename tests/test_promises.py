@@ -3,7 +3,6 @@
 tests/released holds its files and a record of its surface. Only public names are used here.
 """
 
-import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -157,30 +156,29 @@ def test_a_saved_agent_opens(copies):
     assert_allclose(values, VALUES["agent_values"], 1e-4, 1e-5)
 
 
+def anew(rerun, name):
+    """The files of a command that finds the release's run, says so, and leaves it as it was."""
+    before = {path: path.read_bytes() for path in Path(name).glob("*/**/*") if path.is_file()}
+    with pytest.warns(UserWarning, match="earlier release. It still loads, but this run cannot"):
+        files = rerun(name)
+    assert before == {path: path.read_bytes() for path in before}
+    assert set(files_of(name)) <= set(files)
+    return files
+
+
 @pytest.mark.slow
-def test_an_unfinished_psi_run_resumes(rerun):
-    assert files_of("psi").items() <= rerun("psi").items()
+def test_an_unfinished_psi_run_begins_anew(rerun):
+    assert anew(rerun, "psi")["network"] != files_of("psi")["network"]
     old, new = archives("psi", "psi-trial")
     assert_array_equal(new["steps"], np.arange(1, 41))
-    # The stored numbers were rounded coarsely, so a run from the start would not give these.
-    for key in ("loss", "bellman_error", "mean_error", "max_error"):
-        assert_array_equal(new[key][:30], old[key][:30])
-    assert_allclose(new["distance"], old["distance"], 1e-3, 1e-4)
     assert_allclose(new["exact"], old["exact"], 1e-4)
 
 
 @pytest.mark.slow
-def test_the_atari_command_finds_its_folders(rerun):
-    old, new = files_of("atari"), rerun("atari")
-    assert new["agent"] == old["agent"]
-    agent = atari.load_agent(new["agent"], "SpaceInvaders")
-    assert_allclose(agent(cases.RAM)[2], VALUES["agent_values"], 1e-4, 1e-5)
+def test_the_atari_command_begins_anew(rerun):
+    assert anew(rerun, "atari")["agent"] != files_of("atari")["agent"]
     saved = archives("atari", "atari")
     assert_array_equal(*(archive["random_scores"] for archive in saved))
-    # ψ's folder is named after the bits of the features, which another CPU may round otherwise.
-    played = atari.record(agent, "SpaceInvaders", 2, max_steps=50)
-    if hashlib.sha256(played[0].features.tobytes()).hexdigest() == VALUES["agent_bits"]:
-        assert new["network"] == old["network"]
 
 
 def test_an_unfinished_sweep_opens_and_resumes(copies):
@@ -197,11 +195,12 @@ def test_an_unfinished_sweep_opens_and_resumes(copies):
 
 @pytest.mark.parametrize("name", ["sweep-square", "sweep-slip"])
 @pytest.mark.slow
-def test_an_unfinished_sweep_command_resumes(hodojax, rerun, copies, name):
-    before = chunks(copies / files_of(name)["data"])
+def test_an_unfinished_sweep_command_resumes_once_renamed(hodojax, rerun, copies, name):
+    shutil.rmtree(folder := Path(anew(rerun, name)["data"]))
+    before = chunks(Path(files_of(name)["data"]).rename(folder))
     status, _, error = hodojax(*cases.COMMANDS[name].split(), "--out", name)
     assert (status, "with --same-function" in error) == (2, True)
-    assert files_of(name).items() <= rerun(name, "--same-function").items()
-    assert before.items() < chunks(copies / files_of(name)["data"]).items()
+    rerun(name, "--same-function")
+    assert before.items() < chunks(folder).items()
     old, new = (pandas.read_csv(folder / name / "sweep.csv") for folder in (FILES, copies))
     assert_allclose(new[old.columns].astype(float), old.astype(float), 1e-5, 1e-6)

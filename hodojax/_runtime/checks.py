@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Collection
 from types import UnionType
-from typing import get_args
+from typing import TypeVar, get_args
 
 import chex
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 
 from hodojax._runtime.arrays import AnyArray, Numbers, as_host_array, first_index, is_traced
 
+T = TypeVar("T")
 Axes = tuple[str, ...] | Callable[..., str]
 """The names of an array's axes, or a function that names a position in it."""
 
@@ -39,6 +40,14 @@ def check_count(value: object, name: str, least: int = 1) -> None:
         raise ValueError(f"{name} must be a whole number that is known at trace time; got {value}.")
     if count < least:
         raise ValueError(f"{name} must be at least {least}; got {value}.")
+
+
+def count_or(value: int | None, name: str, default: T) -> int | T:
+    """A count that the user may leave out."""
+    if value is None:
+        return default
+    check_count(value, name)
+    return int(value)
 
 
 def check_flag(value: object, name: str) -> bool:

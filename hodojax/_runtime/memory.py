@@ -7,6 +7,7 @@ import sys
 from pathlib import Path, PurePosixPath
 
 import jax
+from rich.filesize import decimal
 
 from hodojax._runtime import tuning
 
@@ -40,7 +41,7 @@ def _container_bytes(root: Path) -> float:
 
     Inside a container the group's own path may be missing, and its limit is then at the top.
     """
-    limits = [float("inf")]
+    limits, top = [float("inf")], root / "sys/fs/cgroup"
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)
@@ -50,9 +51,7 @@ def _container_bytes(root: Path) -> float:
             group = PurePosixPath(name.lstrip("/"))
             for each in (group, *group.parents):
                 with contextlib.suppress(OSError, ValueError):  # No limit is spelled "max".
-                    limits.append(
-                        int((root / "sys/fs/cgroup" / controllers / each / file).read_text())
-                    )
+                    limits.append(int((top / controllers / each / file).read_text()))
     return min(limits)
 
 
@@ -75,19 +74,8 @@ def block_size(each: float, count: int, budget: float | None = None) -> int:
     return int(min(max(budget // max(each, 1), 1), count))
 
 
-def format_bytes(size: float) -> str:
-    """A size in decimal units, such as '8.0 TB'."""
-    for unit in ("bytes", "kB", "MB", "GB", "TB"):
-        if size < 1000:
-            return f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:,.1f} PB"
-
-
 def require_memory(size: float, what: str, remedy: str) -> None:
     """Refuse a job that needs `size` bytes if less is available."""
     if size > (available := device_bytes()):
-        raise ValueError(
-            f"{what} would need {format_bytes(size)} of memory, and {format_bytes(available)} is "
-            f"available. {remedy}"
-        )
+        need, has = decimal(int(size)), decimal(int(available))
+        raise ValueError(f"{what} would need {need} of memory, and {has} is available. {remedy}")

@@ -36,9 +36,9 @@ def check_version(kind: str, version: object, what: object = "It") -> None:
         raise ValueError(f"{what} is {kind} version {version} and needs a newer hodojax; upgrade.")
 
 
-def digest(*parts: object, short: bool = False) -> str:
-    """The hash of some text, bytes or arrays laid end to end. Stored formats use both lengths."""
-    state = hashlib.blake2b(digest_size=16) if short else hashlib.sha256()
+def digest(*parts: object) -> str:
+    """The hash of some text, bytes or arrays laid end to end."""
+    state = hashlib.sha256()
     for part in parts:
         part = part.encode() if isinstance(part, str) else part
         state.update(part if isinstance(part, bytes) else np.asarray(part).tobytes())

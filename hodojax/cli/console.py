@@ -10,16 +10,14 @@ import sys
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from platformdirs import user_cache_dir
 
 import hodojax
-
-if TYPE_CHECKING:
-    from hodojax.jobs import Report
+from hodojax._runtime.words import in_words
 
 _CACHE_BYTES = 2**29
 _FLAGS = {
@@ -48,54 +46,48 @@ def run(app: Callable[[], object]) -> None:
     try:
         app()
     except (ValueError, ModuleNotFoundError) as error:
-        fail(_with_flags(str(error)), 2)
+        _fail(_with_flags(str(error)), 2)
     except OSError as error:
-        fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 2)
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 2)
     except (MemoryError, RuntimeError) as error:  # Naming JAX's errors would load it for --help.
         if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
-            fail("The job ran out of memory. Allow it more, or make it smaller.", 2)
+            _fail("The job ran out of memory. Allow it more, or make it smaller.", 2)
         if not isinstance(error, hodojax.ConvergenceError):
             raise
-        fail(str(error), 1)
+        _fail(str(error), 1)
 
 
-def prefer_float64() -> None:
-    """Turn on double precision, on the platforms that have it."""
-    import jax
-
-    if jax.default_backend() in ("cpu", "gpu"):
-        jax.config.update("jax_enable_x64", True)
-
-
-def deliver(job: Callable[..., "Report"], flags: Mapping[str, Any]) -> "Report":
+def deliver(name: str, flags: dict[str, Any], float64: bool, resumes: bool) -> None:
     """Run a job, save its report, and print the facts for a script or the words for a person.
 
-    `flags` are a command's arguments: `out`, `json`, and those of its job.
+    It gets `float64` where that exists, and the folder `--out` if it `resumes` from there.
 
     All of it runs in this thread. A Ctrl-C can leave Python's import lock held, and another thread
     that imports would then never end.
     """
-    from hodojax.jobs.report import in_words
+    import jax
 
-    arguments = dict(flags)
-    out, as_json = arguments.pop("out"), arguments.pop("json")
-    if arguments.get("reward_model") == "none":
-        arguments["reward_model"] = False
-    if pairs := arguments.get("columns"):
+    if float64 and jax.default_backend() in ("cpu", "gpu"):
+        jax.config.update("jax_enable_x64", True)
+    out, as_json = flags["out"] if resumes else flags.pop("out"), flags.pop("json")
+    if flags.get("reward_model") == "none":
+        flags["reward_model"] = False
+    if pairs := flags.get("columns"):
         if not all("=" in pair for pair in pairs):
             raise ValueError(f"--column takes NAME=MEANING, such as note=ignore; got {pairs}.")
-        arguments["columns"] = dict(pair.rsplit("=", 1) for pair in pairs)
+        flags["columns"] = dict(pair.rsplit("=", 1) for pair in pairs)
     _check_writable(out)
-    report = job(progress=True, **arguments)
+    report = getattr(hodojax.jobs, name)(progress=True, **flags)
     files = {role: str(path) for role, path in report.save(out).items()}
     if as_json:
         print(json.dumps(report.facts | {"files": files}, indent=2))
     else:
         print(in_words([*report.lines, ("Wrote", ", ".join(files.values()))]))
-    return report
+    if wrong := dict(report.lines).get("Wrong"):
+        _fail(wrong, 1)
 
 
-def fail(message: str, status: int) -> NoReturn:
+def _fail(message: str, status: int) -> NoReturn:
     print(f"hodojax: {message}", file=sys.stderr)
     sys.exit(status)
 

@@ -1,9 +1,8 @@
 """The shape of any matrix of costs, however asymmetric or incomplete."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property
 
 import jax
 import numpy as np
@@ -19,34 +18,17 @@ from hodojax.geometry.distances import (
     largest_component,
     normalised,
 )
-from hodojax.geometry.embedding import Embedding, embed, embedding_of
+from hodojax.geometry.embedding import Embedding, embedding_of
 from hodojax.geometry.landmarks import embed_landmarks
 from hodojax.geometry.spectrum import Spectrum, spectrum_in_units, unit_spectrum
-from hodojax.model.mdp import MDP
 
 MOST_POINTS = 4096
 """The spectrum and the triangle test take cubic time, so larger matrices are sampled."""
 
-_MOST_LANDMARKS = 256
-_RIM = 0.9
-"""A Poincaré disc with half its points beyond this radius shows little but its rim."""
+MOST_LANDMARKS = 256
 
 Square = Float[np.ndarray, "states states"]
 Points = Float[np.ndarray, "points dim"]
-
-
-class Distances(NamedTuple):
-    """What jobs measure and pictures show. Row g of `matrix` and `policy` is for `goals[g]`."""
-
-    noun: str
-    matrix: Float[np.ndarray, "goals states"]
-    goals: Int[np.ndarray, "goals"]
-    policy: Int[np.ndarray, "goals states"] | None = None
-    mdp: MDP | None = None
-    names: Sequence[str] | None = None
-    chance: Float[np.ndarray, "goals states"] | None = None
-    exact: Float[np.ndarray, "goals states"] | None = None  # What `matrix` is an estimate of.
-    others: Sequence[tuple[str, Float[np.ndarray, "goals states"]]] = ()  # Kinds, by their nouns.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,8 +41,8 @@ class Shape:
             of their round-trip means.
         embedded: the states that have a point: the core, and any that were placed from it.
         one_way: those of them that reach the core or are reached from it, but not both.
-        drawn: the embedding, or the flat fit if the embedding would make no readable picture.
-        axes: the embedded states by classical scaling, in units of the largest cost.
+        near: the costs between the embedded states and the `landmarks` among them.
+        flat_points: the flat fit that the embedding was compared with, unless points were placed.
     """
 
     sampled: Int[np.ndarray, "sampled"]
@@ -71,8 +53,18 @@ class Shape:
     triangles: TriangleViolations
     spectrum: Spectrum
     embedding: Embedding
-    drawn: Embedding
-    axes: Float[np.ndarray, "points 3"]
+    near: Float[np.ndarray, "landmarks points"]
+    landmarks: Int[np.ndarray, "landmarks"]
+    flat_points: Points | None
+
+    @cached_property
+    def flat(self) -> Embedding:
+        """The points and the stress of the best fit in flat space."""
+        found, dim = self.embedding, self.embedding.points.shape[1]
+        if self.flat_points is None:
+            return jax.device_get(embed_landmarks(self.near, self.landmarks, dim, throw=False))
+        flat = {"curvature": 0 * found.curvature, "stress": found.stresses["euclidean"]}
+        return dataclasses.replace(found, points=self.flat_points, **flat)  # type: ignore[arg-type]
 
     @property
     def has_heights(self) -> bool:
@@ -101,7 +93,7 @@ def measure_shape(
     sampled = goals[rows]
     matrix = cost if np.array_equal(sampled, range(cost.shape[1])) else cost[np.ix_(rows, sampled)]
     kept = np.arange(len(matrix)) if np.isfinite(matrix).all() else largest_component(matrix)
-    core, chosen = sampled[kept], rows[kept][fixed_sample(len(kept), _MOST_LANDMARKS)]
+    core, chosen = sampled[kept], rows[kept][fixed_sample(len(kept), MOST_LANDMARKS)]
     embedded, one_way, near = _from_landmarks(cost, goals, chosen)
     if not (placing := place_all and len(core) < len(embedded) and len(chosen) > dim):
         near, embedded, one_way = near[:, np.searchsorted(embedded, core)], core, core[:0]
@@ -122,16 +114,13 @@ def measure_shape(
     if placing:
         if not directed:  # Rounding alone must not make heights.
             near[:, landmarks] = (near[:, landmarks] + near[:, landmarks].T) / 2
-        place = partial(embed_landmarks, near, landmarks, dim, throw=False)
-        embedding = jax.device_get(place(geometry="auto"))
-        drawn = embedding if _is_readable(embedding) else jax.device_get(place())
+        placed = embed_landmarks(near, landmarks, dim, geometry="auto", throw=False)
+        embedding, flat = jax.device_get(placed), None
     else:
         embedding, _, _, flat = jax.device_get(embedding_of(unit, dim, "auto", True, costs))
-        drawn = embedding if _is_readable(embedding) else _flattened(embedding, flat)
     triangles, spectrum = jax.device_get((triangles, spectrum_in_units(spectrum, unit.scale)))
-    measures = lopsided, triangles, spectrum
-    axes = _principal_axes(near, landmarks)
-    return Shape(sampled, core, embedded, one_way, *measures, embedding, drawn, axes)
+    measures = lopsided, triangles, spectrum, embedding
+    return Shape(sampled, core, embedded, one_way, *measures, near, landmarks, flat)
 
 
 def _unit_means(cost: Square) -> Normalised:
@@ -161,49 +150,3 @@ def _from_landmarks(
     there[:, goals[traps]] = np.maximum(back[traps].T + 2 * climb, 0)
     states = np.flatnonzero(np.isfinite(there).all(0))
     return states, goals[arrives[goals] != reached], there[:, states]
-
-
-def _is_readable(embedding: Embedding) -> bool:
-    steepness = max(-float(embedding.curvature), 0) ** 0.5
-    radius = np.tanh(steepness * np.median(np.linalg.norm(embedding.points, axis=1)) / 2)
-    return not steepness or (bool(embedding.converged) and radius < _RIM)
-
-
-def _flattened(found: Embedding, points: Points) -> Embedding:
-    """Enough of the flat fit to draw it."""
-    flat = {"curvature": 0 * found.curvature, "stress": found.stresses["euclidean"]}
-    return dataclasses.replace(found, points=points, **flat)  # type: ignore[arg-type]
-
-
-def embed_alike(exact: Square, learned: Square) -> tuple[np.ndarray, tuple[Points, Points]]:
-    """States that are finite in both matrices, and two flat maps of them, turned to match."""
-    states = largest_component(exact)
-    states = states[fixed_sample(len(states), MOST_POINTS)]
-    unknown = ~np.isfinite(learned[np.ix_(states, states)])
-    unknown |= unknown.T
-    while unknown.any():
-        kept = np.argsort(unknown.sum(1), kind="stable")[: -max(len(states) // 20, 1)]
-        states, unknown = states[np.sort(kept)], unknown[np.ix_(np.sort(kept), np.sort(kept))]
-    matrices = (np.asarray(m, float)[np.ix_(states, states)] for m in (exact, learned))
-    true, found = (np.asarray(embed((m + m.T) / 2, throw=False).points) for m in matrices)
-    return states, (true, turned_to(found, true))
-
-
-def _principal_axes(near: Float[np.ndarray, "landmarks points"], landmarks: np.ndarray) -> Points:
-    """Three axes of landmark scaling (de Silva and Tenenbaum, 2004)."""
-    near = near / (near.max() or 1)
-    near[:, landmarks] = (near[:, landmarks] + near[:, landmarks].T) / 2
-    products = near**2 / -2
-    products -= products[:, landmarks].mean(1, keepdims=True)
-    products -= products.mean(0)
-    values, vectors = np.linalg.eigh(products[:, landmarks].astype(float))
-    axes = [k for k in np.argsort(-values)[:3] if values[k] > 1e-5]
-    points = products.T @ (vectors[:, axes] / values[axes] ** 0.5).astype(near.dtype)
-    return np.pad(points, [(0, 0), (0, 3 - len(axes))])
-
-
-def turned_to(points: Points, target: Points) -> Points:
-    """Centred points, rotated or reflected to lie nearest to `target`."""
-    from scipy.linalg import orthogonal_procrustes  # It is slow to load.
-
-    return points @ orthogonal_procrustes(points, target, check_finite=False)[0]

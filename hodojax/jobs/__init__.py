@@ -5,11 +5,10 @@ All jobs take `progress`, which says whether to show it; by default, on a termin
 
 - analysis, learning, bisimulation, psi_trial, atari_trial, hidden_state, sweeping and benchmark
   hold one job each.
-- kinds: the kind of distance that was asked for.
+- sources: from what the user names to a model, and what a report says of it.
+- kinds: the kind of distance that was asked for, and the precision to solve it in.
 - queries: what `analyze` says of a labelled goal, and of scenarios.
-- generative: how `learn` finds what Q-learning cannot.
-- sources: from what the user names to a model, and the precision to solve it in.
-- report: the result of every job, and its files.
+- report: the result of every job, its files, and the folders that runs are kept in.
 - verdict: a measured shape, in words and as facts.
 - workloads: what `bench` and the benchmarks against other solvers run.
 """

@@ -1,10 +1,12 @@
 """`analyze`: the cost from every state to every goal, and the space that those costs describe."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -14,25 +16,26 @@ from hodojax._runtime.checks import check_count, check_indices
 from hodojax._runtime.memory import device_bytes, require_memory
 from hodojax._runtime.progress import Announce, stages
 from hodojax._runtime.storage import PathLike
+from hodojax._runtime.words import Line, counted
 from hodojax.geometry.distances import checked_distances
-from hodojax.geometry.shape import MOST_POINTS, Distances, Shape, measure_shape
-from hodojax.io.reading import naming
-from hodojax.jobs.kinds import EXPECTED, GIVEN_ARRIVAL, Kind, chances, if_proven, stored
-from hodojax.jobs.queries import label_lines, listed_labels, reach_label, solve_scenarios
-from hodojax.jobs.report import Facts, Line, Output, Report, counted, device_name
-from hodojax.jobs.sources import Source, in_fitting_precision
+from hodojax.geometry.shape import MOST_LANDMARKS, MOST_POINTS, Shape, measure_shape
+from hodojax.io.reading import naming, plain_name
+from hodojax.jobs.kinds import EXPECTED, GIVEN_ARRIVAL, Kind, in_fitting_precision, stored
+from hodojax.jobs.queries import listed_labels, reach_label, solve_scenarios
+from hodojax.jobs.report import Facts, Output, Report, device_name
+from hodojax.jobs.sources import Source
 from hodojax.jobs.verdict import shape_facts, shape_lines
+from hodojax.pictures.view import Distances
 from hodojax.planning import hitting
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FILES = {"results": "results.npz", "figure": "figure.png", "explorer": "explorer.html"}
+_OUTPUT = Output("results", ["results.npz", "figure.png", "explorer.html"])
 _MOST_EXPLORED = 2**17  # More states do not fit the page.
 _LANDMARKS = 64
 _MANY = 0.05
 """From this share of pairs that may arrive but are not sure to, expected costs say too little."""
-_PAIR_BYTES, _PAIR_BYTES_WITH_CHANCE = 10, 48
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -51,11 +54,6 @@ class Analysis(Report):
     goals: Int[np.ndarray, "goals"]
     embedding: hj.Embedding | None
     embedded_states: Int[np.ndarray, "points"]
-
-
-class _Solved(NamedTuple):
-    costs: dict[Kind, hj.HittingCosts]  # The last is the one that is shown.
-    chance: hj.ReachProbabilities | None = None
 
 
 def analyze(
@@ -89,168 +87,149 @@ def analyze(
     if isinstance(source, list | tuple) or hasattr(source, "__array__"):
         source = as_host_array(source, "source")
     named = Source.of(source, options, hj.MDP | hj.Transitions | np.ndarray)
-    asked, most = Kind.of(kind, gamma), _asked_goals(goals)
+    asked = Kind.of(kind, gamma)
     check_count(dim, "dim")
-    given = named.is_table or isinstance(source, np.ndarray)
-    if given and (kind or goal) is not None:
+    if named.is_distances and (kind or goal) is not None:
         raise ValueError("kind and goal need a model, and these are distances; leave them out.")
-    if goal is not None and most is not None:
+    if goal is not None and goals is not None:
         raise ValueError("goal names one label, and goals asks for a sample; give one of them.")
     with stages(progress) as announce:
-        if given:
-            return _measured(named, _given(named, most), _Solved({}), dim, announce)
-        mdp, about = named.described_model()
         if goal is not None:
-            return _labelled(named, mdp, goal, asked, announce, about)
-        chosen, solved = _solve(mdp, most, None if kind is None else asked, announce)
-        last, costs = [*solved.costs.items()][-1]
-        chance = None if solved.chance is None else np.asarray(solved.chance.probability)
-        cost, policy = np.asarray(costs.cost), np.asarray(costs.policy)
-        shown = Distances(last.noun, cost, chosen, policy, mdp, mdp.state_names, chance)
-        others = [(k.noun, np.asarray(v.cost)) for k, v in solved.costs.items() if k != last]
-        return _measured(named, shown._replace(others=others), solved, dim, announce, about)
+            return _labelled(named, goal, asked, announce)
+        if named.is_distances:
+            shown = _given(named, goals)
+            return _measured(named, shown, {"cost": shown.matrix}, None, dim, announce)
+        chosen, costs, chance = _solve(named.mdp, goals, asked if kind else None, announce)
+        *others, last = costs
+        arrays, mdp = stored(costs, chance) | last.facts, named.mdp
+        matrices = (arrays[last.key + "cost"], chosen, arrays[last.key + "policy"])
+        shown = Distances(last.noun, *matrices, mdp, mdp.state_names, arrays.get("chance"))
+        shown = shown._replace(others=[(k.noun, arrays[k.key + "cost"]) for k in others])
+        return _measured(named, shown, arrays, costs[last], dim, announce)
 
 
-def _asked_goals(goals: int | Numbers | None) -> Int[np.ndarray, "*goals"] | None:
+def _chosen(goals: int | Numbers | None, size: int, several: bool) -> Int[np.ndarray, "goals"]:
+    """The goals, ascending. A job that would not fit in memory is refused."""
     if goals is None:
-        return None
-    if not (array := as_host_array(goals, "goals")).ndim:
+        goals = size if _bytes_needed(size, size, several) <= device_bytes() else _LANDMARKS
+    if not (chosen := as_host_array(goals, "goals")).ndim:
         check_count(goals, "goals")
-    elif array.ndim > 1 or not array.size:
-        raise ValueError(f"goals must be a count, or a list of states; got shape {array.shape}.")
-    return array
+        chosen = fixed_sample(size, int(chosen))
+    if chosen.ndim > 1 or not chosen.size:
+        raise ValueError(f"goals must be a count, or a list of states; got shape {chosen.shape}.")
+    check_indices(chosen, "goal", 0, size - 1, ("place",))
+    chosen, remedy = np.unique(chosen), "Ask for fewer with --goals N, or goals=N in Python."
+    what = f"Costs from {size:,} states to {len(chosen):,} goals, with their geometry,"
+    require_memory(_bytes_needed(len(chosen), size, several), what, remedy)
+    return chosen
 
 
-def _chosen(asked: Int[np.ndarray, "*goals"] | None, size: int, default: int) -> np.ndarray:
-    """The goals, ascending."""
-    if asked is None or not asked.ndim:
-        return fixed_sample(size, default if asked is None else int(asked))
-    check_indices(asked, "goal", 0, size - 1, ("place",))
-    return np.unique(asked)
+def _bytes_needed(goals: int, states: int, several: bool) -> float:
+    """At the job's peak, with one kind of cost or with `several` and the chances.
+
+    A pair has a cost, an action and two flags. The geometry holds a dozen arrays of float32 for the
+    pairs that it measures or places. Compiling and drawing take half a gigabyte of addresses.
+    """
+    measured = min(goals, MOST_POINTS) ** 2 + min(goals, MOST_LANDMARKS) * states
+    return (48 if several else 14) * goals * states + 48 * measured + 5e8
 
 
-def _given(source: Source, most: np.ndarray | None) -> Distances:
-    if source.is_table:
+def _given(source: Source, goals: int | Numbers | None) -> Distances:
+    if source.given is None:
         matrix, names = source.read(hj.load_distances)
     else:
         with naming("The source"):
             matrix, names = checked_distances(source.given), None
-    goals = _chosen(most, len(matrix), len(matrix))
-    return Distances("Distance", matrix[goals], goals, names=names)
+    chosen = _chosen(goals, len(matrix), False)
+    return Distances("Distance", matrix[chosen], chosen, names=names)
 
 
 def _solve(
-    mdp: hj.MDP, most: np.ndarray | None, kind: Kind | None, announce: Announce
-) -> tuple[Int[np.ndarray, "goals"], _Solved]:
-    """The goals, their expected costs, and what else was asked for or says more."""
-    size, other = mdp.num_states, kind not in (None, EXPECTED)
-    each = _PAIR_BYTES_WITH_CHANCE if other else _PAIR_BYTES
-    goals = _chosen(most, size, size if each * size**2 <= device_bytes() else _LANDMARKS)
+    mdp: hj.MDP, asked: int | Numbers | None, kind: Kind | None, announce: Announce
+) -> tuple[np.ndarray, dict[Kind, hj.HittingCosts], hj.ReachProbabilities | None]:
+    """The goals, their expected costs, and what else was asked for or says more, which is last."""
+    size, other, room = mdp.num_states, kind not in (None, EXPECTED), device_bytes()
+    goals = _chosen(asked, size, other)
     pairs = len(goals) * size
-    what = f"Costs from {size:,} states to {len(goals):,} goals"
-    require_memory(each * pairs, what, "Ask for fewer with --goals N, or goals=N in Python.")
     announce(f"Solving {counted(len(goals), 'goal')} on {counted(size, 'state')}")
     costs = {EXPECTED: in_fitting_precision(partial(EXPECTED.solve, goals=goals), mdp, pairs)}
     if kind and other:
         costs[kind] = kind.solve(mdp, goals)
-    infinite = np.isinf(costs[EXPECTED].cost)
-    if not infinite.any() or _PAIR_BYTES_WITH_CHANCE * pairs > device_bytes():
-        return goals, _Solved(costs)
-    announce("Solving the chances of arriving")
-    chance = if_proven(chances, mdp, goals)
-    risky = np.count_nonzero(infinite & (chance.probability > 0)) if chance else 0
-    many = kind is None and risky > _MANY * pairs
-    if many and (arriving := if_proven(GIVEN_ARRIVAL.solve, mdp, goals)):
-        costs[GIVEN_ARRIVAL] = arriving
-    return goals, _Solved(costs, chance if risky else None)
+    infinite, risky = np.isinf(costs[EXPECTED].cost), 0
+    if infinite.any() and _bytes_needed(len(goals), size, True) <= room:
+        announce("Solving the chances of arriving")
+        with contextlib.suppress(hj.ConvergenceError):  # Neither of these was asked for.
+            chance = jax.device_get(hj.reach_probabilities(mdp, goals))
+            risky = int(np.count_nonzero(infinite & (chance.probability > 0)))
+            if kind is None and risky > _MANY * pairs:
+                costs[GIVEN_ARRIVAL] = GIVEN_ARRIVAL.solve(mdp, goals)
+    return goals, costs, chance if risky else None
 
 
-def _labelled(
-    source: Source, mdp: hj.MDP, label: str, kind: Kind, announce: Announce, about: Sequence[Line]
-) -> Analysis:
-    costs, chance, found = reach_label(mdp, label, kind, announce)
-    cost, states = np.asarray(costs[EXPECTED].cost), np.flatnonzero(mdp.labels[label])
-    facts = _basics(source, mdp, cost) | _origin(about) | kind.facts | found
-    lines = [_model_line(source, facts), *about, *label_lines(mdp, [*costs], facts)]
-    arrays = stored(costs, chance) | kind.facts | {"goal_states": states, "initial": mdp.initial}
-    report = source.title, facts, lines, arrays, costs[kind], Output("results", _FILES)
+def _labelled(source: Source, label: str, kind: Kind, announce: Announce) -> Analysis:
+    announce(f"Solving the goal on {counted(source.mdp.num_states, 'state')}")
+    result, (facts, arrays, lines) = reach_label(source.mdp, label, kind)
+    cost, states = arrays["cost"], arrays["goal_states"]
+    facts = _basics(source, cost) | kind.facts | facts
+    report = source.title, facts, source.lines + lines, arrays | kind.facts, result, _OUTPUT
     return Analysis(*report, cost, states, None, states[:0])
 
 
 def _measured(
     source: Source,
     shown: Distances,
-    solved: _Solved,
+    arrays: Facts,
+    result: hj.HittingCosts | None,
     dim: int,
     announce: Announce,
-    about: Sequence[Line] = (),
 ) -> Analysis:
-    kind, result = [(None, None), *solved.costs.items()][-1]
-    size, mdp = shown.matrix.shape[1], shown.mdp
+    """The report on what is `shown`. `arrays` holds the expected `cost`, and any others."""
+    cost, size = arrays["cost"], shown.matrix.shape[1]
     shape = measure_shape(
         shown.matrix,
         shown.goals,
         dim=dim,
         rtol=float(result.error_bound) if result else 0.0,
         directed=True,
-        place_all=size > MOST_POINTS or kind not in (None, EXPECTED),
+        place_all=size > MOST_POINTS or bool(shown.others),
         announce=announce,
     )
-    arrays: Facts = {"cost": shown.matrix} | stored(*solved) | (kind.facts if kind else {})
-    facts = _facts(source, mdp, arrays) | _origin(about) | shape_facts(shape)
-    noun = "state" if kind else "point"
-    lines = [*_lines(source, mdp, kind, facts), *shape_lines(shape, size, shown.names, noun, True)]
-    lines[1:1] = about
-    if mdp is not None and source.is_scenarios:
+    facts = _basics(source, cost) | _reach_facts(arrays) | shape_facts(shape)
+    noun = "state" if result else "point"
+    lines = [*_lines(source, facts), *shape_lines(shape, size, shown.names, noun, True)]
+    if plain_name(source.name).suffix == ".scen":
         announce("Solving the scenarios")
-        found, numbers, line = solve_scenarios(source, mdp)
-        facts, arrays, lines = facts | found, arrays | numbers, [lines[0], line, *lines[1:]]
-    draw = partial(_draw, source.title, shown, shape)
-    output = Output("results", _FILES, draw, (shown, shape) if size <= _MOST_EXPLORED else None)
+        found, numbers, lines[2:2] = solve_scenarios(source)
+        facts, arrays = facts | found, arrays | numbers
+    explored = (shown, shape) if size <= _MOST_EXPLORED else None
+    output = _OUTPUT._replace(draw=partial(_draw, source.title, shown, shape), explored=explored)
     report = source.title, facts, lines, arrays | _arrays(shown, shape), result, output
-    return Analysis(*report, arrays["cost"], shown.goals, shape.embedding, shape.embedded)
+    return Analysis(*report, cost, shown.goals, shape.embedding, shape.embedded)
 
 
 def _arrays(shown: Distances, shape: Shape) -> dict[str, object]:
-    embedding = shape.embedding
-    return {
+    fitted = "points", "height", "height_share", "curvature", "curvature_interval", "stress"
+    return {name: getattr(shape.embedding, name) for name in fitted} | {
         "goals": shown.goals,
-        "points": embedding.points,
         "embedded_states": shape.embedded,
         "one_way_states": shape.one_way,
-        "height": embedding.height,
-        "height_share": embedding.height_share,
-        "curvature": embedding.curvature,
-        "curvature_interval": embedding.curvature_interval,
-        "stress": embedding.stress,
-        "embedding_converged": embedding.converged,
+        "embedding_converged": shape.embedding.converged,
         "eigenvalues": shape.spectrum.eigenvalues,
         "positions": None if shown.mdp is None else shown.mdp.positions,
         "state_names": shown.names,
     }
 
 
-def _basics(source: Source, mdp: hj.MDP | None, cost: np.ndarray) -> Facts:
-    return {
-        "source": source.name,
-        "options": source.options,
-        "num_states": cost.shape[1],
-        "num_actions": None if mdp is None else mdp.num_actions,
-        "num_goals": len(cost),
-        "device": device_name(),
-        "dtype": str(float_dtype(cost)),
-    }
+def _basics(source: Source, cost: np.ndarray) -> Facts:
+    given = dict.fromkeys(["num_actions", "costs_from"]) if source.is_distances else source.facts
+    solved = {"num_states": cost.shape[1], "num_goals": len(cost), "dtype": str(float_dtype(cost))}
+    return {"source": source.name, "options": source.options, **solved, **given}
 
 
-def _origin(about: Sequence[Line]) -> Facts:
-    return {"costs_from": " ".join(text for _, text in about) or None}
-
-
-def _facts(source: Source, mdp: hj.MDP | None, arrays: Facts) -> Facts:
+def _reach_facts(arrays: Facts) -> Facts:
     cost, finite = arrays["cost"], np.isfinite(arrays["cost"])
     risky = np.count_nonzero(~finite & (arrays["chance"] > 0)) if "chance" in arrays else None
     return {
-        **_basics(source, mdp, cost),
         **{key: arrays.get(key) for key in ("kind", "gamma", "error_bound")},
         **{key: value for key, value in arrays.items() if key.endswith("_error_bound")},
         "largest_cost": cost.max(where=finite, initial=0),
@@ -259,27 +238,22 @@ def _facts(source: Source, mdp: hj.MDP | None, arrays: Facts) -> Facts:
     }
 
 
-def _model_line(source: Source, facts: Facts) -> Line:
-    states, actions = counted(facts["num_states"], "state"), counted(facts["num_actions"], "action")
-    return "Model", f"{source.title}: {states}, {actions}."
-
-
-def _lines(source: Source, mdp: hj.MDP | None, kind: Kind | None, facts: Facts) -> Iterator[Line]:
+def _lines(source: Source, facts: Facts) -> Iterator[Line]:
     num_states, num_goals = facts["num_states"], facts["num_goals"]
-    where = f"on {facts['device']} in {facts['dtype']}"
+    where = f"on {device_name()} in {facts['dtype']}"
     largest = f"The largest finite one is {facts['largest_cost']:.6g}."
-    if mdp is None:
+    if source.is_distances:
         yield "Input", f"{source.title}: distances between {counted(num_states, 'point')}."
         yield "Distances", f"Taken as given, and analysed {where}. {largest}"
     else:
-        yield _model_line(source, facts)
-        if mdp.labels:
-            yield "Labels", f"{listed_labels(mdp)}. Ask for the value of one with --goal LABEL."
+        yield from source.lines
+        if labels := listed_labels(source.mdp):
+            yield "Labels", f"{labels}. Ask for the value of one with --goal LABEL."
         which = "every goal" if num_goals == num_states else f"a sample of {num_goals:,} goals"
         bound = f"The relative error is proven to be at most {facts['error_bound']:.1e}."
         yield "Costs", f"Solved {which} {where}. {bound} {largest}"
     unreachable, pairs = facts["unreachable_pairs"], num_goals * (num_states - 1)
-    why = "" if mdp is None else ": no policy is sure to arrive"
+    why = "" if source.is_distances else ": no policy is sure to arrive"
     text = f"{unreachable:,} of {pairs:,} pairs are unreachable{why}. They are stored as inf."
     if risky := facts["risky_pairs"]:
         text += (
@@ -287,7 +261,7 @@ def _lines(source: Source, mdp: hj.MDP | None, kind: Kind | None, facts: Facts) 
             "leaves, and any such risk makes the expected cost infinite."
         )
     yield "Reach", text if unreachable else "No pair is unreachable."
-    if kind and kind != EXPECTED:
+    if (kind := Kind.of(facts["kind"], facts["gamma"])) != EXPECTED:
         text = (
             f"What follows is the geometry of the {kind.words}, whose relative error is proven to "
             f"be at most {facts[f'{kind.key}error_bound']:.1e}."

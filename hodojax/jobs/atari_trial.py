@@ -1,26 +1,21 @@
 """`atari`: an agent, ψ on its features, and how well that ranks the steps of other episodes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 import hodojax as hj
-from hodojax._runtime.checks import check_count, check_flag, check_instance, check_scalar
+from hodojax._runtime import checks
 from hodojax._runtime.progress import stages
 from hodojax._runtime.storage import PATH, PathLike
-from hodojax.atari import Episode, episode_distances, rank_correlations, record, transitions_of
+from hodojax._runtime.words import Line, counted
+from hodojax.atari import episode_distances, rank_correlations, record, transitions_of
 from hodojax.atari.games import rom_of
 from hodojax.atari.training import load_agent, train_agent
-from hodojax.jobs.report import Facts, Line, Output, Report, counted, device_name
-from hodojax.jobs.sources import count_or, run_folder
-from hodojax.neural.buffers import fingerprint
+from hodojax.jobs.report import Facts, Output, Report, device_name, run_folder
 from hodojax.pictures.comparisons import episode_figure
-
-_FILES = {"results": "atari.npz", "figure": "atari.png"}
-_STEPS_FROM_RAM, _STEPS_FROM_PIXELS = 400_000, 40_000
 
 
 def atari(
@@ -46,28 +41,19 @@ def atari(
         episodes, held_out: how many episodes to train ψ on, and to judge it on.
         out: a folder in which to keep both networks as they train, so that the same call resumes.
     """
-    check_instance(agent, "agent", PATH | None)
-    check_count(episodes, "episodes")
-    check_count(held_out, "held_out")
-    check_count(seed, "seed", 0)
-    check_scalar(gamma, "gamma", 0, 1, "[)")
-    pixels, psi_steps = check_flag(pixels, "pixels"), count_or(psi_steps, "psi_steps", None)
+    checks.check_instance(agent, "agent", PATH | None)
+    checks.check_count(episodes, "episodes")
+    checks.check_count(held_out, "held_out")
+    checks.check_count(seed, "seed", 0)
+    checks.check_scalar(gamma, "gamma", 0, 1, "[)")
+    pixels = checks.check_flag(pixels, "pixels")
+    psi_steps = checks.count_or(psi_steps, "psi_steps", None)
     rom, gamma, seed, kept = rom_of(game), float(gamma), int(seed), {}
     if agent is None:
-        num_steps = count_or(
-            num_steps, "num_steps", _STEPS_FROM_PIXELS if pixels else _STEPS_FROM_RAM
-        )
-        kept["agent"] = run_folder(out, f"agent-{rom}-{{}}", num_steps, pixels, seed)
-        with stages(progress) as announce:
-            announce(f"Training an agent for {counted(num_steps, 'step')}")
-        player = train_agent(
-            game,
-            num_steps=num_steps,
-            pixels=pixels,
-            seed=seed,
-            out=kept["agent"],
-            progress=progress,
-        )
+        num_steps = checks.count_or(num_steps, "num_steps", 40_000 if pixels else 400_000)
+        settings: Facts = {"num_steps": num_steps, "pixels": pixels, "seed": seed}
+        kept["agent"] = run_folder(out, f"agent-{rom}-{{}}", None, **settings)
+        player = train_agent(game, **settings, out=kept["agent"], progress=progress)
     elif num_steps is not None or pixels:
         raise ValueError("An agent is loaded as it is; leave out num_steps and pixels.")
     else:
@@ -78,25 +64,22 @@ def atari(
         unseen = record(player, game, held_out, seed=seed + 2)
         [shown] = record(player, game, 1, seed=seed + 3, screens=True)
         at_random = record(None, game, held_out, seed=seed + 2)
-        announce(f"Training ψ on {counted(len(data), 'transition')}")
-    kept["network"] = run_folder(out, "psi-{}", fingerprint(data), psi_steps, gamma, seed)
-    train = partial(hj.train_psi, on_policy=True, num_steps=psi_steps, progress=progress)
+    kept["network"] = run_folder(out, "psi-{}", data, num_steps=psi_steps, gamma=gamma, seed=seed)
+    train = partial(hj.train_psi, on_policy=True, coupling="independent", num_steps=psi_steps)
     key, validation = jax.random.key(seed), transitions_of(unseen)
-    trained = train(
-        data, key, gamma, coupling="independent", validation=validation, out=kept["network"]
-    )
+    trained = train(data, key, gamma, validation=validation, out=kept["network"], progress=progress)
 
     ranks = rank_correlations(trained, unseen, gamma)
     learned = np.asarray(trained.pairwise(shown.features[:1], shown.features))[0]
     exact = episode_distances([shown], gamma, [0], np.arange(len(learned)))[0]
-    scores = {"agent": _scores(unseen), "random": _scores(at_random)}
+    played = {"agent": unseen, "random": at_random}
+    scores = {name: np.array([x.points.sum() for x in some]) for name, some in played.items()}
     arrays = {"distance": learned, "exact": exact, "points": shown.points}
     arrays |= {f"{name}_scores": found for name, found in scores.items()}
     facts = {
         "game": rom,
         "pixels": player.pixels,
         "gamma": gamma,
-        "device": device_name(),
         "num_transitions": len(data),
         "scores": scores,
         "cut_short": sum(not episode.ended for episode in unseen),
@@ -104,18 +87,14 @@ def atari(
         "spearman": ranks,
     }
     title = f"{game}: the on-policy distance from the first frame, γ = {gamma:g}"
-    draw = partial(episode_figure, title, shown, exact, learned, ranks)
-    output = Output("atari", _FILES, draw, kept=kept)
+    draw = partial(episode_figure, title, arrays, np.asarray(shown.screens), ranks)
+    output = Output("atari", ["atari.npz", "atari.png"], draw, kept=kept)
     return Report(title, facts, [*_lines(facts)], arrays, trained, output)
-
-
-def _scores(episodes: Sequence[Episode]) -> Float[np.ndarray, "episodes"]:
-    return np.array([episode.points.sum() for episode in episodes])
 
 
 def _lines(facts: Facts) -> Iterator[Line]:
     seen = "pixels" if facts["pixels"] else "RAM"
-    yield "Game", f"{facts['game']}, from {seen}, on {facts['device']}."
+    yield "Game", f"{facts['game']}, from {seen}, on {device_name()}."
     for player, scores in facts["scores"].items():
         error = scores.std() / max(len(scores) - 1, 1) ** 0.5
         text = f"Scores {scores.mean():.1f} ± {error:.1f} over {counted(len(scores), 'episode')}"

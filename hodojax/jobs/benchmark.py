@@ -10,14 +10,16 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from rich.filesize import decimal
 
 from hodojax import __version__
 from hodojax._runtime import native
 from hodojax._runtime.checks import check_choice, check_flag, check_instance
-from hodojax._runtime.memory import device_bytes, format_bytes, on_cpu
+from hodojax._runtime.memory import device_bytes, on_cpu
 from hodojax._runtime.progress import stages
 from hodojax._runtime.storage import header
-from hodojax.jobs.report import Facts, Line, Output, Report, device_name, percent
+from hodojax._runtime.words import Line, percent
+from hodojax.jobs.report import Facts, Output, Report, device_name
 from hodojax.jobs.workloads import WORKLOADS, Limit, Workload
 
 T = TypeVar("T")
@@ -51,15 +53,13 @@ def bench(
     versions = {"hodojax": __version__, "python": platform.python_version()}
     facts = {
         **header("bench"),
-        "device": device_name(),
         "platform": jax.default_backend(),
         "kernels": native.describe() if on_cpu() else "the JAX definition",
         "versions": versions | {name: version(name) for name in ("jax", "jaxlib")},
         "limits": limits,
         "workloads": results,
     }
-    output = Output("bench", {"results": "bench.json"})
-    return Report(device_name(), facts, [*_lines(facts)], {}, None, output)
+    return Report(device_name(), facts, [*_lines(facts)], {}, None, Output("bench", ["bench.json"]))
 
 
 def device_limits() -> dict[Limit, float]:
@@ -124,8 +124,8 @@ def _seconds(work: Callable[[], T]) -> tuple[float, T]:
 
 def _lines(facts: Facts) -> Iterator[Line]:
     bandwidth, rate = facts["limits"]["copy_bandwidth"], facts["limits"]["matrix_rate"]
-    speeds = f"copies {format_bytes(bandwidth)}/s, multiplies matrices at {rate / 1e9:,.0f} GFLOP/s"
-    yield "Device", f"{facts['device']}: {speeds}."
+    speeds = f"copies {decimal(int(bandwidth))}/s, multiplies matrices at {rate / 1e9:,.0f} GFLOP/s"
+    yield "Device", f"{device_name()}: {speeds}."
     yield "Kernels", f"It runs {facts['kernels']}."
     yield "Versions", ", ".join(f"{name} {number}" for name, number in facts["versions"].items())
     for name, found in facts["workloads"].items():
@@ -133,7 +133,7 @@ def _lines(facts: Facts) -> Iterator[Line]:
             f"{found['size']} in {found['dtype']}: {found['run_seconds']:.3g} s after "
             f"{found['compile_seconds']:.1f} s to compile, {found['throughput']:.3g} "
             f"{found['unit']}, {percent(found['fraction_of_limit'])} of the "
-            f"{found['limit'].replace('_', ' ')}, {format_bytes(found['peak_bytes'])} at peak, "
+            f"{found['limit'].replace('_', ' ')}, {decimal(found['peak_bytes'])} at peak, "
             f"{found['float64_error']:.0e} from float64."
         )
         yield name, text

@@ -1,6 +1,6 @@
 """`bisim`: how alike any two states behave."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -11,13 +11,15 @@ from hodojax._runtime.arrays import Numbers
 from hodojax._runtime.checks import check_choice, check_count, check_scalar
 from hodojax._runtime.progress import stages
 from hodojax._runtime.storage import PathLike
-from hodojax.geometry.shape import Distances, measure_shape
-from hodojax.jobs.report import Facts, Line, Output, Report, counted, device_name, percent
-from hodojax.jobs.sources import Source, goal_lines, in_fitting_precision, rewarded
+from hodojax._runtime.words import Line, counted, listed, percent
+from hodojax.geometry.shape import measure_shape
+from hodojax.jobs.kinds import in_fitting_precision
+from hodojax.jobs.report import Facts, Output, Report, device_name
+from hodojax.jobs.sources import Source, rewarded
 from hodojax.jobs.verdict import curvature_facts, curvature_line
 from hodojax.pictures.figures import state_figure
+from hodojax.pictures.view import Distances
 
-_FILES = {"results": "bisim.npz", "figure": "bisim.png", "explorer": "bisim.html"}
 _MOST_LISTED = 6
 
 
@@ -49,12 +51,11 @@ def bisim(
         check_scalar(epsilon, "epsilon", 0, np.inf)
         if kind != "standard":
             raise ValueError(f"epsilon goes with the standard metric, not {kind}; leave it out.")
-    mdp, about = named.described_model()
-    mdp, cells = rewarded(mdp, goals)
+    mdp, cells, paid = rewarded(named.mdp, goals)
     if state >= mdp.num_states:
         raise ValueError(f"state must be below {mdp.num_states}; got {state}.")
 
-    facts: Facts = {"source": named.name, "gamma": gamma, "kind": kind, "goals": cells}
+    facts: Facts = named.facts | {"gamma": gamma, "kind": kind, "goals": cells}
     with stages(progress) as announce:
         announce("Finding the values and the classes")
         values, labels = hj.value_iteration(mdp, gamma), np.asarray(hj.bisimulation_classes(mdp))
@@ -77,9 +78,7 @@ def bisim(
     arrays |= {"points": shape.embedding.points, "embedded_states": shape.embedded}
     arrays["value"] = values.value
     facts |= {
-        "num_states": mdp.num_states,
         "num_classes": labels.max() + 1,
-        "device": device_name(),
         "dtype": str(metric.distance.dtype),
         "error_bound": metric.error_bound,
         "largest_distance": np.asarray(metric.distance).max(),
@@ -87,12 +86,11 @@ def bisim(
         **curvature_facts(shape.embedding),
     }
     title = f"{named.title}: {kind} metric, γ = {gamma:g}"
-    lines = [*_lines(named, facts, labels), curvature_line(shape)]
-    lines[1:1] = about
+    lines = [*named.lines, *paid, *_lines(facts, labels), curvature_line(shape)]
     optimal = np.broadcast_to(values.policy, reduced.shape)
     shown = Distances("Distance", reduced, np.arange(len(reduced)), optimal, mdp, mdp.state_names)
     draw = partial(state_figure, title, shown, state, shape, "Distance from", "Distances")
-    output = Output("bisimulation", _FILES, draw, (shown, shape))
+    output = Output("bisimulation", ["bisim.npz", "bisim.png", "bisim.html"], draw, (shown, shape))
     return Report(title, facts, lines, arrays, metric, output)
 
 
@@ -104,18 +102,15 @@ def _tightness(metric: hj.Metric, value: Float[np.ndarray, "states"]) -> Facts |
     return {"mean": ratios.mean(), "largest": ratios.max()} if ratios.size else None
 
 
-def _lines(source: Source, facts: Facts, labels: Int[np.ndarray, "states"]) -> Iterator[Line]:
-    states = counted(facts["num_states"], "state")
-    yield "Model", f"{source.title}: {states}, γ = {facts['gamma']:g}."
-    yield from goal_lines(facts["goals"])
+def _lines(facts: Facts, labels: Int[np.ndarray, "states"]) -> Iterator[Line]:
     shared = np.flatnonzero(np.bincount(labels) > 1)[: _MOST_LISTED + 1]
-    groups = [f"{{{_some(np.flatnonzero(labels == label))}}}" for label in shared]
-    text = f"These behave alike: {_some(groups)}." if groups else "No two states behave alike."
-    yield "Classes", f"{facts['num_classes']:,}. {text}"
+    groups = [f"{{{listed(np.flatnonzero(labels == label), _MOST_LISTED)}}}" for label in shared]
+    text = f"These behave alike: {listed(groups, _MOST_LISTED)}."
+    yield "Classes", f"{facts['num_classes']:,}. {text if groups else 'No two behave alike.'}"
     text = (
-        f"Solved the {facts['kind']} metric on {facts['device']} in {facts['dtype']}, with a "
-        f"proven error of at most {facts['error_bound']:.1e}. The largest distance is "
-        f"{facts['largest_distance']:.6g}."
+        f"Solved the {facts['kind']} metric at γ = {facts['gamma']:g} on {device_name()} in "
+        f"{facts['dtype']}, with a proven error of at most {facts['error_bound']:.1e}. The largest "
+        f"distance is {facts['largest_distance']:.6g}."
     )
     yield "Metric", text
     if tight := facts["tightness"]:
@@ -129,7 +124,3 @@ def _lines(source: Source, facts: Facts, labels: Int[np.ndarray, "states"]) -> I
             f"{merged['loss_bound']:.3g})."
         )
         yield "Merged", text
-
-
-def _some(items: Sequence[str] | np.ndarray) -> str:
-    return ", ".join(map(str, items[:_MOST_LISTED])) + ", ..." * (len(items) > _MOST_LISTED)

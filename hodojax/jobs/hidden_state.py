@@ -1,5 +1,6 @@
 """`hidden`: the costs of patterns of outcomes, bounded and learned, where the state is hidden."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -12,20 +13,20 @@ from hodojax._runtime.arrays import fixed_sample
 from hodojax._runtime.checks import check_count
 from hodojax._runtime.progress import stages
 from hodojax._runtime.storage import PathLike
-from hodojax.geometry.shape import Shape, embed_alike, measure_shape
+from hodojax._runtime.words import Line, counted, percent
+from hodojax.geometry.shape import Square, measure_shape
 from hodojax.hidden.costs import WIDE, costs_from
 from hodojax.hidden.linear import LinearProcess, histories
 from hodojax.hidden.patterns import Checkpoints, Pattern, checked_patterns, pattern_name
-from hodojax.jobs.report import Facts, Line, Output, Report, counted, device_name, percent
-from hodojax.jobs.sources import Source, without_warnings
+from hodojax.jobs.report import Facts, Output, Report, device_name
+from hodojax.jobs.sources import Source
 from hodojax.jobs.verdict import curvature_line, shape_facts, shape_lines
 from hodojax.pictures.comparisons import hidden_figure
+from hodojax.pictures.view import embed_alike
 
-_FILES = {"results": "hidden.npz", "figure": "hidden.png"}
 _COLUMNS = "lower", "upper", "learned", "learned_error", "learned_finished", "memoryless"
 _MOST_SINGLES = 12
-
-_Between = Float[np.ndarray, "goals goals"]
+_quietly = partial(warnings.catch_warnings, action="ignore", category=UserWarning)
 
 
 def hidden(
@@ -51,14 +52,14 @@ def hidden(
     named = Source.of(source, options, hj.HiddenProcess | hj.MDP)
     check_count(num_steps, "num_steps")
     check_count(seed, "seed", 0)
-    process = named.process()
+    process, pricing = named.process()
     if goals is None:
         patterns, among = _default_goals(process)
     else:
         patterns = [*dict.fromkeys(checked_patterns(process, goals))]
         among = len(histories(process, patterns))  # It refuses a goal that is never met.
     names = [pattern_name(process, goal) for goal in patterns]
-    with stages(progress) as announce, without_warnings():
+    with stages(progress) as announce, _quietly():
         announce(f"Bounding the costs of {counted(len(patterns), 'goal')}")
         bounds = costs_from(process, patterns, None, False, budget)
         announce("Bounding the costs from goal to goal")
@@ -74,7 +75,7 @@ def hidden(
     train = partial(hj.pattern_q_learning, num_steps=num_steps, progress=progress)
     for name, memory in (("memoryless", False), ("learned", True)):
         agent = train(process, keys[0], patterns, memory=memory)
-        with stages(progress) as announce, without_warnings():
+        with stages(progress) as announce, _quietly():
             announce(f"Rolling out the agent with{'' if memory else 'out'} memory")
             arrays |= _stored(name, agent.evaluate(keys[1], **effort))
             if memory:
@@ -90,7 +91,7 @@ def hidden(
     arrays |= {"points": points[0], "learned_points": points[1], "embedded_goals": states}
     facts = {
         "source": named.name,
-        "device": device_name(),
+        "costs_from": pricing[1],
         "steps": num_steps,
         "goals": {
             name: {key: arrays[key][row] for key in (*_COLUMNS, "memoryless_finished")}
@@ -101,14 +102,18 @@ def hidden(
         "exact_geometry": shape_facts(shapes[0]),
         "learned_geometry": shape_facts(shapes[1]),
     }
+    size, defect = counted(len(shapes[1].embedded), "goal"), shapes[1].spectrum.defect
+    among_learned = f"The agent's costs among {size} have defect {defect:.3g}."
     lines = [
-        ("Process", f"{named.title}: {_size(process)}. Every step costs 1."),
+        ("Process", f"{named.title}: {_size(process)}."),
+        pricing,
         *_cost_lines(arrays, facts),
         ("Baseline", _baseline_words(arrays["between_upper"].diagonal(), subtract)),
         *shape_lines(shapes[0], among, names, "goal"),
-        ("Learned", _learned_words(shapes[1])),
+        ("Learned", f"{among_learned} {curvature_line(shapes[1])[1]}"),
     ]
-    output = Output("hidden", _FILES, partial(hidden_figure, named.title, arrays, shapes))
+    draw = partial(hidden_figure, named.title, arrays, shapes)
+    output = Output("hidden", ["hidden.npz", "hidden.png"], draw)
     return Report(named.title, facts, lines, arrays | {"subtracted": subtract}, agent, output)
 
 
@@ -118,7 +123,7 @@ def _stored(name: str, rollouts: hj.Rollouts) -> dict[str, np.ndarray]:
     return {name + suffix: np.asarray(part) for suffix, part in parts.items()}
 
 
-def _without_baseline(arrays: dict[str, np.ndarray]) -> tuple[_Between, _Between, bool]:
+def _without_baseline(arrays: dict[str, np.ndarray]) -> tuple[Square, Square, bool]:
     """The exact and the learned costs with a zero diagonal, and whether it was subtracted.
 
     It is, if each goal is easiest to meet when it has just been met.
@@ -165,7 +170,7 @@ def _cost_lines(arrays: dict[str, np.ndarray], facts: Facts) -> Iterator[Line]:
     text = f"They are proven, and lie at most {percent(facts['largest_gap'])} apart."
     advice = " That is wide, so the true geometry may differ from what follows: raise --budget."
     yield "Bounds", text + advice * (facts["largest_gap"] > WIDE)
-    text = f"It trained for {facts['steps']:,} steps on {facts['device']}."
+    text = f"It trained for {facts['steps']:,} steps on {device_name()}."
     if (finite := np.isfinite(arrays["upper"])).any():
 
         def worst(agent: str) -> str:
@@ -189,10 +194,3 @@ def _baseline_words(repeat: Float[np.ndarray, "goals"], subtract: bool) -> str:
     done = done if subtract else "which is set to 0; the other costs stay as they are"
     text = f"What follows is among {counted(len(repeat), 'goal')}, from the upper bounds."
     return f"{text} Meeting a goal again costs {span}, {done}."
-
-
-def _learned_words(shape: Shape) -> str:
-    return (
-        f"The agent's costs among {counted(len(shape.embedded), 'goal')} have defect "
-        f"{shape.spectrum.defect:.3g}. {curvature_line(shape)[1]}"
-    )

@@ -1,13 +1,14 @@
-"""The kind of distance that the user asked for, and the costs and chances that go with it."""
+"""The kind of distance that the user asked for, and the precision to solve it in."""
 
 import contextlib
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar, get_args
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 import hodojax as hj
+from hodojax._runtime import tuning
 from hodojax._runtime.checks import check_choice, check_scalar
 from hodojax.planning import hitting
 
@@ -19,7 +20,6 @@ _NOUNS = {
     "successor": "Successor distance",
     "luckiest": "Luckiest cost",
 }
-_GAMMA = 0.99
 
 
 class Kind(NamedTuple):
@@ -28,13 +28,11 @@ class Kind(NamedTuple):
 
     @classmethod
     def of(cls, kind: hitting.Kind | None, gamma: float | None) -> "Kind":
-        kind = "expected" if kind is None else kind
-        check_choice(kind, "kind", get_args(hitting.Kind))
+        check_choice(kind := "expected" if kind is None else kind, "kind", _NOUNS)
+        if gamma is None:
+            return cls(kind, 0.99 if kind == "successor" else 1.0)
         if kind != "successor":
-            if gamma is not None:
-                raise ValueError("gamma goes with the kind successor only; leave it out.")
-            return cls(kind)
-        gamma = _GAMMA if gamma is None else gamma
+            raise ValueError("gamma goes with the kind successor only; leave it out.")
         check_scalar(gamma, "gamma", 0, 1, "()")
         return cls(kind, float(gamma))
 
@@ -53,7 +51,7 @@ class Kind(NamedTuple):
         return "" if self.name == "expected" else self.name.replace("-", "_") + "_"
 
     @property
-    def facts(self) -> dict[str, object]:
+    def facts(self) -> dict:
         return {"kind": self.name, "gamma": self.gamma if self.gamma < 1 else None}
 
     def solve(self, mdp: hj.MDP, goals: np.ndarray | None = None) -> hj.HittingCosts:
@@ -63,23 +61,18 @@ class Kind(NamedTuple):
 EXPECTED, GIVEN_ARRIVAL = Kind(), Kind("given-arrival")
 
 
-def chances(mdp: hj.MDP, goals: np.ndarray) -> hj.ReachProbabilities:
-    return jax.device_get(hj.reach_probabilities(mdp, goals))
-
-
-def if_proven(solve: Callable[..., T], *arguments: object) -> T | None:
-    """For what the user did not ask for, and so must not end the job."""
-    with contextlib.suppress(hj.ConvergenceError):
-        return solve(*arguments)
-    return None
-
-
-def stored(
-    costs: dict[Kind, hj.HittingCosts], chance: hj.ReachProbabilities | None
-) -> dict[str, object]:
+def stored(costs: dict[Kind, hj.HittingCosts], chance: hj.ReachProbabilities | None) -> dict:
     """The arrays of results.npz, where `cost` is always the expected one."""
     names = "cost", "policy", "error_bound"
     arrays = {kind.key + name: getattr(x, name) for kind, x in costs.items() for name in names}
     if chance is not None:
         arrays |= {"chance": chance.probability, "chance_error_bound": chance.error_bound}
     return arrays
+
+
+def in_fitting_precision(solve: Callable[[hj.MDP], T], mdp: hj.MDP, num_results: int) -> T:
+    """Large jobs in float64 try float32 first, which halves the time and the memory."""
+    if num_results > tuning.MOST_IN_FLOAT64 and mdp.dtype != np.float32:
+        with contextlib.suppress(hj.ConvergenceError, ValueError):  # Too fine or large for it.
+            return solve(mdp.astype(np.float32))
+    return solve(mdp)

@@ -1,31 +1,35 @@
 """`learn`: costs learned from experience, beside the exact ones."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import jax
 import numpy as np
-from jaxtyping import Int
 
 import hodojax as hj
 from hodojax._runtime.arrays import AnyArray
-from hodojax._runtime.checks import check_count, check_flag
+from hodojax._runtime.checks import check_count, check_flag, count_or
 from hodojax._runtime.progress import progress_bar, stages
 from hodojax._runtime.storage import PathLike
+from hodojax._runtime.words import Line, counted, percent
+from hodojax.experience.simulation import growing_samples
 from hodojax.experience.transitions import is_numbered
-from hodojax.geometry.shape import Distances, embed_alike, measure_shape
-from hodojax.jobs.generative import plan_on_counts
-from hodojax.jobs.kinds import EXPECTED, GIVEN_ARRIVAL, Kind
-from hodojax.jobs.report import Facts, Line, Output, Report, counted, device_name, percent
-from hodojax.jobs.sources import Source, count_or, in_fitting_precision, without_warnings
+from hodojax.geometry.shape import Square, measure_shape
+from hodojax.jobs.kinds import EXPECTED, GIVEN_ARRIVAL, Kind, in_fitting_precision
+from hodojax.jobs.report import Facts, Output, Report, device_name
+from hodojax.jobs.sources import Source
 from hodojax.jobs.verdict import curvature_facts, curvature_line
 from hodojax.pictures.comparisons import learning_figure
+from hodojax.pictures.view import Distances, embed_alike
 from hodojax.planning import hitting
 from hodojax.tabular.qlearning import MOST_STEPS, default_envs
 
-_FILES = {"results": "learned.npz", "figure": "learn.png", "explorer": "learn.html"}
 _MOST_RECOVERED, _MOST_PRINTED = 64, 4
+
+_Curve = Iterator[tuple[int, hj.LearnedCosts | hj.HittingCosts, float]]
+"""After each of some numbers of transitions, what was learned and its mean relative error."""
 
 
 def learn(
@@ -56,11 +60,9 @@ def learn(
     named = Source.of(source, options, hj.MDP | hj.Transitions)
     asked, textbook = Kind.of(kind, gamma), check_flag(textbook, "textbook")
     check_count(seed, "seed", 0)
-    mdp, about = named.described_model()
-    replays = named.is_recording and is_numbered(named.recording) and mdp.positions is None
-    num_steps = count_or(
-        num_steps, "num_steps", min(max(8000 * mdp.costs.size, 4_000_000), MOST_STEPS)
-    )
+    mdp, recording = named.mdp, named.recording
+    usual = min(max(8000 * mdp.costs.size, 4_000_000), MOST_STEPS)
+    num_steps = count_or(num_steps, "num_steps", usual)
     counts = asked != EXPECTED or not np.all(mdp.costs)
     if counts and (textbook or num_envs is not None):
         raise ValueError(
@@ -73,54 +75,51 @@ def learn(
         announce("Solving the exact costs")
         exact = np.asarray(solve(mdp).cost)
 
-    learned: hj.LearnedCosts | hj.HittingCosts
     if counts:
-        learned, marks, errors = plan_on_counts(mdp, solve, exact, num_steps, seed, progress)
+        curve = _by_counting(mdp, solve, exact, num_steps, seed)
     else:
-        experience = named.recording if replays else mdp.astype(np.float32)
+        replays = recording is not None and is_numbered(recording) and mdp.positions is None
+        experience = recording if recording and replays else mdp.astype(np.float32)
         settings: Facts = {"num_envs": num_envs, "reference": jax.device_put(exact)}
         settings |= {"all_goals": False, "horizon": 0} if textbook else {}
         advance = partial(hj.goal_q_learning, experience, jax.random.key(seed), **settings)
-        # Whole rounds, spaced for a logarithmic axis.
-        rounds = np.unique(np.geomspace(1, max(num_steps // num_envs, 1), 24).astype(int))
-        marks = np.append(rounds[:-1] * num_envs, num_steps)
-        learned, errors = _learning_curve(advance, marks, progress)
+        curve = _by_q_learning(advance, num_steps, num_envs)
+    errors = {}
+    with progress_bar("Learning", num_steps, progress) as report:
+        for done, latest, error in curve:
+            learned, errors[done] = latest, error
+            report(done)
     cost, policy = jax.device_get((learned.cost, learned.policy))
 
-    facts: Facts = {"source": named.name, "device": device_name(), "steps": marks[-1]}
-    facts |= {"num_envs": None if counts else num_envs, **asked.facts}
+    facts = named.facts | asked.facts | {"steps": done, "num_envs": None if counts else num_envs}
     facts["method"] = "counted-model" if counts else "q-learning"
-    with stages(progress) as announce, without_warnings():
+    quietly = warnings.catch_warnings(action="ignore", category=UserWarning)  # The report says it.
+    with stages(progress) as announce, quietly:
         announce("Scoring the learned costs")
         facts["score"] = dataclasses.asdict(hj.score(cost, exact, None if counts else mdp))
         states, points = embed_alike(exact, cost)
-        arrays = {"cost": cost, "policy": policy, "exact": exact, "steps": marks, "error": errors}
-        arrays |= {"points": points[1], "embedded_states": states, **asked.facts}
+        arrays = {"cost": cost, "policy": policy, "exact": exact, "embedded_states": states}
+        arrays |= {"steps": [*errors], "error": [*errors.values()], "points": points[1]}
         if isinstance(learned, hj.LearnedCosts) and mdp.num_states <= _MOST_RECOVERED:
             announce("Recovering the model")
             facts["recovered"], recovered = _recover(learned, mdp)
             arrays |= recovered
         shape = measure_shape(cost[states], states, announce=announce)
 
-    against = f"the {'counted' if named.is_recording else 'exact'} {asked.words}"
-    lines = [
-        ("Model", f"{named.title}: {counted(mdp.num_states, 'state')}."),
-        *about,
-        ("Learned", _method_words(asked, facts)),
-        *_lines(mdp, against, facts, arrays),
-        curvature_line(shape),
-    ]
+    against = f"the {'counted' if recording is not None else 'exact'} {asked.words}"
+    method = "Learned", _method_words(asked, facts)
+    lines = [*named.lines, method, *_lines(mdp, against, facts, arrays), curvature_line(shape)]
     facts |= curvature_facts(shape.embedding)
     noun = "Learned cost" if asked == EXPECTED else f"Learned {asked.noun.lower()}"
     shown = Distances(noun, cost, np.arange(len(cost)), policy, mdp, mdp.state_names, exact=exact)
     title = named.title + f": {asked.words}" * (asked != EXPECTED)
-    draw = partial(learning_figure, title, marks, errors, points, exact[states[-1], states])
-    output = Output("learned", _FILES, draw, (shown, shape))
-    return Report(title, facts, lines, arrays, learned, output)
+    draw = partial(learning_figure, title, arrays, points)
+    output = Output("learned", ["learned.npz", "learn.png", "learn.html"], draw, (shown, shape))
+    return Report(title, facts, lines, arrays | asked.facts, learned, output)
 
 
 def _method_words(kind: Kind, facts: Facts) -> str:
-    steps, device = counted(facts["steps"], "transition"), facts["device"]
+    steps, device = counted(facts["steps"], "transition"), device_name()
     if envs := facts["num_envs"]:
         return f"By Q-learning, from {steps} in {counted(envs, 'environment')}, on {device}."
     why = "takes circling for free as arriving" if kind == EXPECTED else "finds only expected costs"
@@ -131,18 +130,25 @@ def _method_words(kind: Kind, facts: Facts) -> str:
     ) + ties * (kind == GIVEN_ARRIVAL)
 
 
-def _learning_curve(
-    advance: Callable[..., hj.LearnedCosts], marks: Int[np.ndarray, "marks"], progress: bool | None
-) -> tuple[hj.LearnedCosts, list[float]]:
-    """Learn up to each number of transitions in turn, and note the error there."""
-    learned, errors = None, []
-    with progress_bar("Learning", marks[-1], progress) as report:
-        for count, done in zip(np.diff(marks, prepend=0), marks, strict=True):
-            learned = advance(num_steps=int(count), start=learned)
-            errors.append(float(learned.curve.error[-1]))  # type: ignore[union-attr, index]
-            report(done)
-    assert learned is not None
-    return learned, errors
+def _by_q_learning(advance: Callable[..., hj.LearnedCosts], steps: int, num_envs: int) -> _Curve:
+    """It reports after whole rounds, spaced for a logarithmic axis."""
+    rounds = np.unique(np.geomspace(1, max(steps // num_envs, 1), 24).astype(int))
+    marks, learned = np.append(rounds[:-1] * num_envs, steps), None
+    for count, done in zip(np.diff(marks, prepend=0), marks, strict=True):
+        learned = advance(num_steps=int(count), start=learned)
+        yield done, learned, float(learned.curve.error[-1])  # type: ignore[union-attr, index]
+
+
+def _by_counting(mdp: hj.MDP, solve: Callable, exact: Square, steps: int, seed: int) -> _Curve:
+    """Planning on a growing sample of each row (Kearns and Singh, 1999)."""
+    pairs = max(int(np.isfinite(mdp.costs).sum()), 1)
+    if steps < pairs:
+        raise ValueError(f"steps must be at least {pairs:,}, one for each state and action.")
+    each = np.unique(np.geomspace(1, steps // pairs, 12).round().astype(int))
+    for done, sample in zip(each * pairs, growing_samples(mdp, each, seed), strict=True):
+        planned = solve(sample)
+        both = np.isfinite(planned.cost) & np.isfinite(exact) & (exact > 0)
+        yield done, planned, abs(planned.cost[both] / exact[both] - 1).sum() / max(both.sum(), 1)
 
 
 def _recover(learned: hj.LearnedCosts, mdp: hj.MDP) -> tuple[Facts, dict[str, np.ndarray]]:

@@ -9,24 +9,18 @@ import numpy as np
 from jaxtyping import Float, Int
 
 import hodojax as hj
+from hodojax._runtime import checks
 from hodojax._runtime.arrays import Numbers
-from hodojax._runtime.checks import (
-    check_choice,
-    check_count,
-    check_flag,
-    check_instance,
-    check_scalar,
-)
 from hodojax._runtime.memory import require_memory
 from hodojax._runtime.progress import stages
 from hodojax._runtime.storage import PathLike
+from hodojax._runtime.words import Line, counted, percent
 from hodojax.bisimulation.quotients import concrete_table
-from hodojax.jobs.report import Facts, Line, Output, Report, counted, device_name, percent
-from hodojax.jobs.sources import Source, count_or, goal_lines, rewarded, run_folder
+from hodojax.jobs.report import Facts, Output, Report, device_name, run_folder
+from hodojax.jobs.sources import Source, rewarded
 from hodojax.neural.learner import Coupling
 from hodojax.pictures.comparisons import psi_figure
 
-_FILES = {"results": "psi.npz", "figure": "psi.png"}
 _SAMPLES, _SAMPLES_BY_CHANCE = 20, 2000
 """For each state and action."""
 
@@ -58,23 +52,20 @@ def psi(
             also compared with the exact MICo distance.
         out: a folder in which to keep the network as it trains, so that the same call resumes.
     """
-    named, absorbing = Source.of(source, options), check_flag(absorbing, "absorbing")
-    on_policy, num_steps = (
-        check_flag(on_policy, "on_policy"),
-        count_or(num_steps, "num_steps", None),
-    )
-    check_scalar(gamma, "gamma", 0, 1, "[)")
-    check_instance(config, "config", str)
-    check_count(seed, "seed", 0)
-    mdp, about = named.described_model()
-    mdp, cells = rewarded(mdp, goals)
+    named, absorbing = Source.of(source, options), checks.check_flag(absorbing, "absorbing")
+    on_policy = checks.check_flag(on_policy, "on_policy")
+    num_steps = checks.count_or(num_steps, "num_steps", None)
+    checks.check_scalar(gamma, "gamma", 0, 1, "[)")
+    checks.check_choice(coupling, "coupling", get_args(Coupling))
+    checks.check_instance(config, "config", str)
+    checks.check_count(seed, "seed", 0)
+    mdp, cells, paid = rewarded(named.mdp, goals)
     if absorbing and not cells:
         raise ValueError("absorbing applies to the cells that are named as goals; name one.")
     mdp = with_absorbing_goals(mdp, cells) if absorbing else mdp
-    settings: Facts = {"on_policy": on_policy, "config": config, "num_steps": num_steps}
-    check_choice(coupling, "coupling", get_args(Coupling))
-    settings |= {} if coupling == "auto" else {"coupling": coupling}  # It names the folder.
-    folder = run_folder(out, "psi-{}", named, float(gamma), cells, absorbing, settings, int(seed))
+    settings: Facts = {"on_policy": on_policy, "config": config}
+    settings |= {"coupling": coupling, "num_steps": num_steps}
+    folder = run_folder(out, "psi-{}", mdp, gamma=float(gamma), seed=seed, **settings)
     with stages(progress) as announce:
         announce(f"Solving the exact metric on {counted(mdp.num_states, 'state')}")
         trial = Trial.of(mdp, gamma, on_policy, seed)
@@ -83,15 +74,13 @@ def psi(
 
     learned, history = np.asarray(trained.pairwise(trial.observations)), trained.history
     facts: Facts = {
-        "source": named.name,
+        **named.facts,
         "gamma": gamma,
         "goals": cells,
         **settings,
         "coupling": trained.coupling,
-        "num_states": mdp.num_states,
         "num_transitions": len(trial.transitions),
         "num_steps": history.steps[-1],
-        "device": device_name(),
         "bellman_error": history.bellman_error[-1],
         "errors": trial.errors(learned),
     }
@@ -99,12 +88,11 @@ def psi(
         mico = hj.bisimulation_metric(mdp, gamma, policy=trial.policy, kind="mico").distance
         facts["errors"]["mico"] = trial._replace(exact=np.asarray(mico)).errors(learned)["psi"]
     title = f"{named.title}: {'on-policy ' * on_policy}ψ, γ = {gamma:g}"
-    model = "Model", f"{title}, {counted(mdp.num_states, 'state')}."
-    lines = [model, *about, *goal_lines(cells), *_lines(facts)]
     arrays = {"distance": learned, "exact": trial.exact, "observations": trial.observations}
-    draw = partial(psi_figure, title, history, facts["errors"]["constant"], trial.exact, learned)
-    output = Output("psi-trial", _FILES, draw, kept={"network": folder})
-    return Report(title, facts, lines, arrays | history._asdict(), trained, output)
+    arrays |= jax.device_get(history._asdict())
+    draw = partial(psi_figure, title, arrays, facts["errors"]["constant"])
+    output = Output("psi-trial", ["psi.npz", "psi.png"], draw, kept={"network": folder})
+    return Report(title, facts, [*named.lines, *paid, *_lines(facts)], arrays, trained, output)
 
 
 class Trial(NamedTuple):
@@ -131,17 +119,11 @@ class Trial(NamedTuple):
         exact = hj.bisimulation_metric(mdp, gamma, policy=policy).distance
         placed = mdp.positions is not None and len(np.unique(mdp.positions, axis=0)) == len(rows)
         seen = np.asarray(mdp.positions, "f") if placed else np.eye(len(rows), dtype="f")
-        if by_chance:
-            count = _SAMPLES_BY_CHANCE * (mdp.num_states if on_policy else mdp.costs.size)
-            require_memory(16.0 * count * seen.shape[1], "Its transitions", "Use a smaller model.")
-            key = jax.random.fold_in(jax.random.key(seed), 1)
-            data = hj.Transitions.from_mdp(mdp, key, num_steps=count, policy=policy)
-        else:  # Stored runs hold a digest of these very draws.
-            rng, count = np.random.default_rng(seed), _SAMPLES * mdp.costs.size
-            state, action = (rng.integers(size, size=count) for size in mdp.costs.shape)
-            action = action if policy is None else policy[state]
-            rewards = np.asarray(mdp.rewards)[state, action]
-            data = hj.Transitions(state, action, rewards, after[state, action, 0])
+        each = _SAMPLES_BY_CHANCE if by_chance else _SAMPLES
+        count = each * (mdp.num_states if on_policy else mdp.costs.size)
+        require_memory(16.0 * count * seen.shape[1], "Its transitions", "Use a smaller model.")
+        key = jax.random.fold_in(jax.random.key(seed), 1)
+        data = hj.Transitions.from_mdp(mdp, key, num_steps=count, policy=policy)
         data = data.map(lambda states: seen[np.asarray(states)])
         return cls(data, seen, np.asarray(exact), np.asarray(best.value), policy, by_chance)
 
@@ -169,14 +151,14 @@ def with_absorbing_goals(mdp: hj.MDP, cells: Numbers) -> hj.MDP:
     goal = (np.asarray(mdp.positions)[:, None] == np.asarray(cells)).all(-1).any(1)
     successors, rows = concrete_table(mdp)
     successors = np.where(goal[:, None, None], np.arange(len(goal))[:, None, None], successors)
-    return mdp.replace(
-        successors=successors, probabilities=rows, rewards=mdp.rewards * ~goal[:, None]
-    )
+    rewards = mdp.rewards * ~goal[:, None]
+    return mdp.replace(successors=successors, probabilities=rows, rewards=rewards)
 
 
 def _lines(facts: Facts) -> Iterator[Line]:
     steps, data = int(facts["num_steps"]), counted(facts["num_transitions"], "transition")
-    text = f"{counted(steps, 'step')} of {facts['config']!r} from {data}, on {facts['device']}."
+    text = f"{counted(steps, 'step')} of {facts['config']!r} from {data}, on {device_name()}."
+    text += f" It is {'on-policy, ' * facts['on_policy']}at γ = {facts['gamma']:g}."
     text += f" The coupling is {facts['coupling']}"
     if np.isfinite(facts["bellman_error"]):
         text += f", and the Bellman error {facts['bellman_error']:.3g}"

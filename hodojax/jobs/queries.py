@@ -1,31 +1,32 @@
 """The questions that `analyze` answers about single starts: a labelled goal, and scenarios."""
 
+import contextlib
 from collections.abc import Iterator
 
+import jax
 import numpy as np
 
 import hodojax as hj
 from hodojax._runtime.arrays import AnyArray
 from hodojax._runtime.checks import check_instance
-from hodojax._runtime.progress import Announce
-from hodojax.jobs.kinds import EXPECTED, GIVEN_ARRIVAL, Kind, chances, if_proven
-from hodojax.jobs.report import Facts, Line, counted, percent
+from hodojax._runtime.words import Line, counted, listed, percent
+from hodojax.jobs.kinds import EXPECTED, GIVEN_ARRIVAL, Kind, stored
+from hodojax.jobs.report import Facts
 from hodojax.jobs.sources import Source
 
-_MOST_LISTED = 20
+Answer = tuple[Facts, dict[str, AnyArray], list[Line]]
+"""What an answer adds to a report's facts, arrays and words."""
+
 _MOST_PAIRS_AT_ONCE = 2**24
 _PUBLISHED = 1e-5
 """The relative rounding of a published length. Some files give six figures."""
 
 
 def listed_labels(mdp: hj.MDP) -> str:
-    names = [repr(name) for name in mdp.labels]
-    return ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
+    return listed([*map(repr, mdp.labels)], 20)
 
 
-def reach_label(
-    mdp: hj.MDP, label: str, kind: Kind, announce: Announce
-) -> tuple[dict[Kind, hj.HittingCosts], hj.ReachProbabilities, Facts]:
+def reach_label(mdp: hj.MDP, label: str, kind: Kind) -> tuple[hj.HittingCosts, Answer]:
     """The costs and the chance of reaching a label from every state, and those at the start."""
     check_instance(label, "goal", str)
     if label not in mdp.labels:
@@ -35,25 +36,24 @@ def reach_label(
     mask = np.asarray(mdp.labels[label])[None]
     weights = np.ones(1) if mdp.initial is None else np.asarray(mdp.initial, float)
     starts = np.flatnonzero(weights)
-
-    def at_start(values: AnyArray) -> float:
-        return np.average(np.asarray(values)[0, starts], weights=weights[starts])
-
-    announce(f"Solving the goal on {counted(mdp.num_states, 'state')}")
-    chance = chances(mdp, mask)
+    chance = jax.device_get(hj.reach_probabilities(mdp, mask))
     costs = {each: each.solve(mdp, mask) for each in dict.fromkeys([EXPECTED, kind])}
-    risky = 0 < at_start(chance.probability) < 1 and kind == EXPECTED and len(starts) == 1
-    if risky and (arriving := if_proven(GIVEN_ARRIVAL.solve, mdp, mask)):
-        costs[GIVEN_ARRIVAL] = arriving
+    if kind == EXPECTED and len(starts) == 1 and 0 < chance.probability[0, starts[0]] < 1:
+        with contextlib.suppress(hj.ConvergenceError):  # It was not asked for.
+            costs[GIVEN_ARRIVAL] = GIVEN_ARRIVAL.solve(mdp, mask)
+    arrays = stored(costs, chance)
     start = {"num_states": len(starts), "state": starts[0] if len(starts) == 1 else None}
-    start |= {"chance": at_start(chance.probability), "chance_error_bound": chance.error_bound}
-    for each, solved in costs.items():
-        start[f"{each.key}cost"] = at_start(solved.cost)
-        start[f"{each.key}error_bound"] = solved.error_bound
-    return costs, chance, {"goal": label, "num_goal_states": mask.sum(), "initial": start}
+    start |= {
+        key: np.average(array[0, starts], weights=weights[starts]) if array.ndim else array
+        for key, array in arrays.items()
+        if not key.endswith("policy")
+    }
+    facts = {"goal": label, "num_goal_states": mask.sum(), "initial": start}
+    arrays |= {"goal_states": np.flatnonzero(mask), "initial": mdp.initial}
+    return costs[kind], (facts, arrays, [*_label_lines(mdp, [*costs], facts)])
 
 
-def label_lines(mdp: hj.MDP, kinds: list[Kind], facts: Facts) -> Iterator[Line]:
+def _label_lines(mdp: hj.MDP, kinds: list[Kind], facts: Facts) -> Iterator[Line]:
     def proven(value: float, bound: float) -> str:
         return f"{value:.10g}, with a proven relative error of at most {bound:.1e}."
 
@@ -75,14 +75,14 @@ def label_lines(mdp: hj.MDP, kinds: list[Kind], facts: Facts) -> Iterator[Line]:
         yield "Cost", f"The least {kind.words} is {value}"
 
 
-def solve_scenarios(source: Source, mdp: hj.MDP) -> tuple[Facts, dict[str, np.ndarray], Line]:
+def solve_scenarios(source: Source) -> Answer:
     """The expected cost of each problem in a `.scen` file, beside its published length."""
     _, starts, goals, lengths = hj.load_scenarios(source.name)
     costs, bound = np.empty(len(goals)), 0.0
-    block = min(max(_MOST_PAIRS_AT_ONCE // mdp.num_states, 1), len(goals))
+    block = min(max(_MOST_PAIRS_AT_ONCE // source.mdp.num_states, 1), len(goals))
     for first in range(0, len(goals), block):
         rows = np.arange(first, first + block) % len(goals)  # Every block has one shape.
-        solved = EXPECTED.solve(mdp, goals[rows])
+        solved = EXPECTED.solve(source.mdp, goals[rows])
         costs[rows] = solved.cost[np.arange(block), starts[rows]]
         bound = max(bound, float(solved.error_bound))
     excess = (costs - lengths) / np.maximum(lengths, 1)
@@ -99,8 +99,5 @@ def solve_scenarios(source: Source, mdp: hj.MDP) -> tuple[Facts, dict[str, np.nd
             f"{worst + 1}, which costs {costs[worst]:.8g} and is published as {lengths[worst]:.8g}."
         )
     arrays = {"starts": starts, "goals": goals, "costs": costs, "lengths": lengths}
-    return (
-        {"scenarios": facts},
-        {f"scenario_{k}": v for k, v in arrays.items()},
-        ("Scenarios", text),
-    )
+    arrays = {f"scenario_{name}": array for name, array in arrays.items()}
+    return {"scenarios": facts}, arrays, [("Scenarios", text)]

@@ -6,34 +6,35 @@ import html
 import io
 import json
 import math
-import textwrap
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 
 from hodojax._runtime.archive import write_archive
 from hodojax._runtime.checks import check_instance
-from hodojax._runtime.storage import PATH, PathLike, atomic_set, remove_stale
-from hodojax.geometry.shape import Distances, Shape
+from hodojax._runtime.storage import PATH, PathLike, atomic_set, digest
+from hodojax._runtime.words import Line, in_words
+from hodojax.geometry.shape import Shape
+from hodojax.pictures.view import Distances
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Line = tuple[str, str]
-"""A heading and what there is to say under it."""
-
 Facts = dict[str, Any]
 """What `--json` prints."""
+
+_ROLES = {".csv": "table", ".png": "figure", ".html": "explorer"}
 
 
 class Output(NamedTuple):
     """How a job is drawn and saved. Nothing is drawn until it is asked for."""
 
     format: str
-    files: Mapping[str, str]  # The name for each role, the numbers first. Its suffix is its type.
+    files: Sequence[str]  # The numbers come first. A suffix says what a file holds.
     draw: Callable[[], "Figure"] | None = None
     explored: tuple[Distances, Shape] | None = None
     kept: Mapping[str, Path | None] = {}  # The folders in which the run was kept as it went.
@@ -59,7 +60,7 @@ class Report:
 
     def __post_init__(self) -> None:
         arrays = {k: np.asarray(v) for k, v in self.arrays.items() if v is not None}
-        vars(self).update(facts=_plain(self.facts), arrays=arrays)
+        vars(self).update(facts=_plain({"device": device_name()} | self.facts), arrays=arrays)
 
     def figure(self) -> "Figure | None":
         """A new Matplotlib figure. `bench` has none."""
@@ -79,15 +80,13 @@ class Report:
         They replace those of an earlier run only once all are written, and never lie beside them.
         """
         check_instance(folder, "folder", PATH)
-        names = self._output.files
         optional = {"figure": self._output.draw, "explorer": self._output.explored}
-        with atomic_set(folder, [*names.values()]) as draft:
+        names = {_ROLES.get(Path(name).suffix, "results"): name for name in self._output.files}
+        with atomic_set(folder, self._output.files) as draft:
             names = {role: name for role, name in names.items() if optional.get(role, True)}
             for name in names.values():
                 self._write(draft / name)
         kept = {role: path for role, path in self._output.kept.items() if path}
-        for path in kept.values():
-            remove_stale(path)
         return kept | {role: Path(folder, name) for role, name in names.items()}
 
     def __str__(self) -> str:
@@ -102,10 +101,8 @@ class Report:
             source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
             parts.append(f'<img alt="{html.escape(self.title)}" src="{source}">')
         if page := self.explorer():  # The sandbox keeps its script away from the notebook.
-            frame = (
-                'title="Explorer" sandbox="allow-scripts allow-downloads" width="100%" height="720"'
-            )
-            parts.append(f'<iframe {frame} srcdoc="{html.escape(page)}"></iframe>')
+            frame = 'sandbox="allow-scripts allow-downloads" width="100%" height="720"'
+            parts.append(f'<iframe title="Explorer" {frame} srcdoc="{html.escape(page)}"></iframe>')
         return "\n".join(parts)
 
     def _png(self) -> bytes:
@@ -130,11 +127,17 @@ class Report:
                 pandas.DataFrame(self.arrays).to_csv(path, index=False)
 
 
-def in_words(lines: Sequence[Line]) -> str:
-    """Each text beside its heading, wrapped to 100 columns."""
-    indent = " " * (2 + max(len(heading) for heading, _ in lines))
-    wrapper = textwrap.TextWrapper(100, "", indent, break_long_words=False, break_on_hyphens=False)
-    return "\n".join(wrapper.fill(heading.ljust(len(indent)) + text) for heading, text in lines)
+def run_folder(out: PathLike | None, name: str, data: object, **settings: object) -> Path | None:
+    """Where to keep a run. A digest fills the {} in `name`, so that `out` can resume several."""
+    if out is None:
+        return None
+    check_instance(out, "out", PATH)
+    code = digest(json.dumps(_plain(settings), sort_keys=True), *jax.tree.leaves(data))
+    folder = Path(out, name.format(code[:10]))
+    if not folder.exists() and (old := sorted(Path(out).glob(name.format("?" * 8)))):
+        text = f"{old[0]} is of an earlier release. It still loads, but this run cannot resume it"
+        warnings.warn(f"{text}, and begins in {folder}.", stacklevel=3)
+    return folder
 
 
 def _plain(value: object) -> object:
@@ -151,13 +154,3 @@ def _plain(value: object) -> object:
 def device_name() -> str:
     """The kind of device that work runs on."""
     return str(jax.local_devices()[0].device_kind)
-
-
-def counted(count: int, noun: str) -> str:
-    """Such as '1 state' or '3,232 states'."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def percent(share: SupportsFloat) -> str:
-    """A share to three figures."""
-    return f"{100 * float(share):.3g}%"

@@ -1,6 +1,6 @@
 """`sweep`: the geometry of the square as p varies, or of a maze as slip does."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import jax.numpy as jnp
@@ -10,15 +10,15 @@ from jaxtyping import Array, Int, ScalarLike
 
 import hodojax as hj
 from hodojax._runtime.arrays import fixed_sample
-from hodojax._runtime.checks import check_count, check_instance, check_scalar
+from hodojax._runtime.checks import check_count, check_instance, check_scalar, count_or
 from hodojax._runtime.progress import stages
 from hodojax._runtime.storage import PATH, PathLike
-from hodojax.jobs.report import Line, Output, Report, counted, device_name
-from hodojax.jobs.sources import Source, count_or, run_folder
+from hodojax._runtime.words import Line, counted
+from hodojax.jobs.report import Output, Report, device_name, run_folder
+from hodojax.jobs.sources import Source
 from hodojax.jobs.verdict import curvature_words
 from hodojax.pictures.sweeps import slip_figure, square_figure
 
-_FILES = {"table": "sweep.csv", "figure": "sweep.png"}
 _SQUARE_DIMS = {"eigenvalues": ("index",), "points": ("corner", "axis")}
 
 
@@ -59,42 +59,30 @@ def sweep(
         )
     if name in named.options:
         raise ValueError(f"{name} is what is swept; give start and stop in its place.")
-    if not (is_square or named.slips):
-        raise ValueError(f"{named.name} has no slip to sweep; give a map or a built-in maze.")
-    mdp = named.model(**{name: values.mean()})
-    folder = run_folder(out, "sweep-{}.zarr", named, values[0], values[-1], len(values), int(goals))
+    middle = named.at(**{name: values.mean()})
+    mdp = middle.mdp
+    folder = run_folder(out, "sweep-{}.zarr", (mdp, values), goals=goals)
 
     with stages(progress) as announce:
         announce(f"Sweeping {counted(len(values), 'value')} of {name}")
         chosen = np.arange(mdp.num_states) if is_square else _connected_goals(mdp, goals)
-    measure = square_profile if is_square else partial(slip_profile, named.model, chosen)
-    dims = _SQUARE_DIMS if is_square else {}
-    data = hj.sweep(
-        measure,
-        {name: values},
-        out=folder,
-        same_function=same_function,
-        dims=dims,
-        progress=progress,
-    )
+    measure = square_profile if is_square else partial(slip_profile, named, chosen)
+    sweeping = partial(hj.sweep, out=folder, same_function=same_function, progress=progress)
+    data = sweeping(measure, {name: values}, dims=_SQUARE_DIMS if is_square else {})
 
     table = data[[key for key in data.data_vars if data[key].ndim == 1]].to_dataframe()
-    facts = {
-        "source": named.name,
-        "parameter": name,
-        "points": len(values),
-        "device": device_name(),
-        "not_converged": values[~table.converged.to_numpy()],
-    }
+    facts = middle.facts | {"parameter": name, "points": len(values)}
+    facts["not_converged"] = values[~table.converged.to_numpy()]
     swept = f"{counted(len(values), 'value')} of {name} from {values[0]:g} to {values[-1]:g}"
     scope = "all goals" if len(chosen) == mdp.num_states else counted(len(chosen), "goal")
-    lines = [("Swept", f"{named.title}: {swept}, {scope}, on {device_name()}."), *_lines(table)]
+    lines = [("Swept", f"{named.title}: {swept}, {scope}, on {device_name()}."), middle.pricing]
+    lines += _lines(table)
     if is_square:
-        lines.insert(2, ("Evidence", "Four points fit each of these K exactly, which fixes it."))
+        lines.insert(3, ("Evidence", "Four points fit each of these K exactly, which fixes it."))
     else:
         lines += [_verdict(named, chosen, slip) for slip in dict.fromkeys(values[[0, -1]])]
     draw = partial(square_figure, data) if is_square else partial(slip_figure, named.title, data)
-    output = Output("sweep", _FILES, draw, kept={"data": folder})
+    output = Output("sweep", ["sweep.csv", "sweep.png"], draw, kept={"data": folder})
     return Report(named.title, facts, lines, dict(table.reset_index()), data, output)
 
 
@@ -112,11 +100,9 @@ def square_profile(p: ScalarLike) -> dict[str, Array]:
     }
 
 
-def slip_profile(
-    build: Callable[..., hj.MDP], goals: Int[np.ndarray, "goals"], slip: ScalarLike
-) -> dict[str, Array]:
+def slip_profile(source: Source, goals: np.ndarray, slip: ScalarLike) -> dict[str, Array]:
     """Costs to `goals`, and the geometry among them."""
-    solved = hj.hitting_costs(build(slip=slip), goals)
+    solved = hj.hitting_costs(source.at(slip=slip).mdp, goals)
     finite = (solved.cost != 0) & (solved.cost != jnp.inf)
     among = solved.cost[:, goals]
     embedding = hj.embed(among, 2, geometry="auto", symmetrize=True)
@@ -138,7 +124,8 @@ def _connected_goals(mdp: hj.MDP, most: int) -> Int[np.ndarray, "goals"]:
 
 def _verdict(source: Source, goals: Int[np.ndarray, "goals"], slip: float) -> Line:
     """How sure the curvature is at one value."""
-    among = np.asarray(hj.hitting_costs(source.model(slip=slip), goals, throw=False).cost)[:, goals]
+    solved = hj.hitting_costs(source.at(slip=slip).mdp, goals, throw=False)
+    among = np.asarray(solved.cost)[:, goals]
     if not np.isfinite(among).all():
         return f"Slip {slip:g}", "The goals do not all reach each other, so there is no curvature."
     embedding = hj.embed((among + among.T) / 2, 2, geometry="auto", throw=False)

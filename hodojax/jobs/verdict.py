@@ -6,8 +6,10 @@ from typing import SupportsIndex
 import numpy as np
 
 import hodojax as hj
+from hodojax._runtime.words import Line, counted, percent
 from hodojax.geometry.shape import Shape
-from hodojax.jobs.report import Facts, Line, counted, percent
+from hodojax.jobs.report import Facts
+from hodojax.pictures.view import drawn
 
 _SYMMETRIC = 1e-6
 _EXACT = 1e-4
@@ -117,7 +119,7 @@ def shape_lines(
 def curvature_line(shape: Shape, advice: str = "") -> Line:
     """The verdict, and what the pictures make of it."""
     text = curvature_words(shape.embedding, advice)
-    if shape.drawn is not shape.embedding:
+    if drawn(shape) is not shape.embedding:
         text += " The pictures show the flat fit, since a Poincaré disc would crowd at its rim."
     return "Curvature", text
 

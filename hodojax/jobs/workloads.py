@@ -149,7 +149,7 @@ def psi_step(scale: int) -> Workload:
         "matrix_rate",
         work=lambda _: count * batch * (4 * 2.0 * 16 * 17 * batch + 3 * 2.0 * 1024 * 16),
         sample=lambda result: result[:1],
-        reference=lambda: gradients(*jax.tree.map(_widened, (weights, batches[:1]))),
+        reference=lambda: gradients(*_in_float64((weights, batches[:1]))),
     )
 
 
@@ -194,10 +194,6 @@ def hidden_filter(scale: int) -> Workload:
     )
 
 
-def _widened(leaf: Array) -> np.ndarray:
-    return np.asarray(leaf, np.float64 if leaf.dtype == np.float32 else None)
-
-
 def _all_costs(mdp: hj.MDP) -> Workload:
     """The cost from every state of a model to every other."""
     pairs, checked = mdp.num_states**2, fixed_sample(mdp.num_states, 8)
@@ -214,8 +210,9 @@ def _all_costs(mdp: hj.MDP) -> Workload:
     )
 
 
-def _in_float64(mdp: hj.MDP) -> hj.MDP:
-    return jax.device_get(mdp).astype(np.float64)  # Not every accelerator has float64.
+def _in_float64(tree: PyTree) -> PyTree:
+    """On the host, since not every accelerator has float64."""
+    return jax.tree.map(lambda x: np.asarray(x, float if x.dtype == np.float32 else None), tree)
 
 
 WORKLOADS: dict[str, Callable[[int], Workload]] = {

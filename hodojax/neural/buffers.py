@@ -1,7 +1,7 @@
 """What recorded transitions show about their process, and which of them to train on."""
 
 import warnings
-from functools import cached_property, partial
+from functools import cached_property
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,6 @@ at most. That allows a step to stretch volumes twelvefold."""
 _MOST_STRETCH = 1.4
 """Among many inputs no neighbour is near, and any map reorders them. There the squared gap between
 neighbours must also grow by this factor more than that between any two observations."""
-_digest = partial(digest, short=True)
 
 
 class Recording:
@@ -44,8 +43,8 @@ class Recording:
         data, found = self.data, dict[tuple[int, str], dict[object, int]]()
         columns = self.actions.tolist(), data.rewards.tolist(), data.terminals.tolist()
         for row, (action, reward, ends) in enumerate(zip(*columns, strict=True)):
-            outcome = reward, ends or _digest(data.next_observations[row])
-            found.setdefault((action, _digest(data.observations[row])), {}).setdefault(outcome, row)
+            outcome = reward, ends or digest(data.next_observations[row])
+            found.setdefault((action, digest(data.observations[row])), {}).setdefault(outcome, row)
         return [[*outcomes.values()] for outcomes in found.values()]
 
     def shows_chance(self) -> bool:
@@ -142,4 +141,4 @@ def sample_of(observations: AnyArray) -> AnyArray:
 
 def fingerprint(tree: PyTree) -> str:
     """A digest of concrete arrays."""
-    return _digest(*(bytes.fromhex(_digest(leaf)) for leaf in jax.tree.leaves(tree)))
+    return digest(*(bytes.fromhex(digest(leaf)) for leaf in jax.tree.leaves(tree)))

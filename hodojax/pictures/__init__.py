@@ -1,5 +1,10 @@
-"""Matplotlib pictures. Each plot draws on an axis that the caller gives."""
+"""Matplotlib pictures. Each public plot draws on an axis that the caller gives.
 
-from hodojax.pictures.plots import plot_embedding, plot_map, plot_matrix, plot_spectrum
+- plots: those plots. `figures`, `comparisons`, `sweeps` and `diagnosis` make whole figures of them.
+- explorer: the HTML page, with the `headings` of its arrows. `lettering` finds fonts for names.
+- view: what they all show. It loads no Matplotlib.
+"""
 
-__all__ = ["plot_embedding", "plot_map", "plot_matrix", "plot_spectrum"]
+import lazy_loader as _lazy_loader
+
+__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)

@@ -1,76 +1,65 @@
 """Figures that set something learned beside the truth."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from hodojax._runtime.arrays import fixed_sample
-from hodojax.geometry.shape import Points, Shape, Square
+from hodojax.geometry.shape import Points, Shape
 from hodojax.pictures.figures import draw_shape, panels
-from hodojax.pictures.plots import BLUE, GREY, RED, dot_size, plot_against
+from hodojax.pictures.plots import BLUE, GREY, RED, draw_dots, plot_against
 
-if TYPE_CHECKING:  # They would load Flax.
-    from hodojax.atari import Episode
-    from hodojax.neural.trained import History
+Arrays = Mapping[str, np.ndarray]
+"""Those that a job saves."""
 
 
-def learning_figure(
-    title: str,
-    steps: np.ndarray,
-    errors: Sequence[float],
-    points: Sequence[Points],
-    colours: np.ndarray,
-) -> Figure:
+def learning_figure(title: str, arrays: Arrays, points: Sequence[Points]) -> Figure:
     """The learning curve, and the true and learned `points` in the same colours."""
     figure, (curve, *maps) = panels(title, 3)
-    curve.plot(steps, np.maximum(100 * np.asarray(errors), 1e-5), ".-", color=BLUE)
+    states = arrays["embedded_states"]
+    curve.plot(
+        arrays["steps"], np.maximum(100 * np.asarray(arrays["error"]), 1e-5), ".-", color=BLUE
+    )
     curve.set(xscale="log", yscale="log", xlabel="transitions", ylabel="mean relative error (%)")
     curve.set_title("Against the exact costs")
     curve.grid(alpha=0.3)
     maps[1].sharex(maps[0])
     maps[1].sharey(maps[0])
     for ax, some, name in zip(maps, points, ("True", "Learned"), strict=True):
-        ax.scatter(some[:, 0], some[:, 1], c=colours, s=dot_size(len(some)), linewidths=0)
+        draw_dots(ax, some, arrays["exact"][states[-1], states])
         ax.set(title=f"{name} geometry", aspect="equal")
         ax.margins(0.1)
     return figure
 
 
-def psi_figure(
-    title: str, history: "History", constant: Mapping[str, float], exact: Square, learned: Square
-) -> Figure:
+def psi_figure(title: str, arrays: Arrays, constant: Mapping[str, float]) -> Figure:
     """ψ's errors in training beside the best constant's, and its distances against the exact."""
     figure, (curve, residual, against) = panels(title, 3)
     for key, name, colour in (("max", "largest", RED), ("mean", "mean", BLUE)):
-        errors = getattr(history, f"{key}_error")
-        curve.plot(history.steps, errors, "-o", markevery=[-1], color=colour, label=name)
+        errors = arrays[f"{key}_error"]
+        curve.plot(arrays["steps"], errors, "-o", markevery=[-1], color=colour, label=name)
         curve.axhline(constant[key], color=colour, linestyle="--", label=f"{name}, best constant")
     curve.legend(frameon=False)
-    measured = np.isfinite(history.bellman_error).any()  # The optimal coupling has only a loss.
-    residual.plot(history.steps, history.bellman_error if measured else history.loss, color=BLUE)
+    measured = np.isfinite(arrays["bellman_error"]).any()  # The optimal coupling has only a loss.
+    residual.plot(arrays["steps"], arrays["bellman_error" if measured else "loss"], color=BLUE)
     second = "Bellman error" if measured else "Loss of the prediction"
     for ax, name in ((curve, "Error against the exact metric"), (residual, second)):
         ax.set(title=name, xlabel="gradient steps", yscale="log")
         ax.set_xlim(left=0)
         ax.grid(alpha=0.3)
-    pairs = np.flatnonzero(~np.eye(len(exact), dtype=bool))
-    pairs = pairs[fixed_sample(len(pairs), 20_000)]
-    plot_against(against, np.ravel(exact)[pairs], np.ravel(learned)[pairs])
-    if len(pairs):
-        middle = np.median(np.ravel(exact)[pairs])
-        against.axhline(middle, color=GREY, linestyle="--", label="best constant")
+    pairs = ~np.eye(len(arrays["exact"]), dtype=bool)
+    exact = arrays["exact"][pairs]
+    plot_against(against, exact, arrays["distance"][pairs])
+    if exact.size:
+        against.axhline(np.median(exact), color=GREY, linestyle="--", label="best constant")
         against.legend(frameon=False)
     against.set_title("Distances between distinct states")
     return figure
 
 
-def episode_figure(
-    title: str, episode: "Episode", exact: np.ndarray, learned: np.ndarray, ranks: dict[str, float]
-) -> Figure:
+def episode_figure(title: str, arrays: Arrays, screens: np.ndarray, ranks: dict) -> Figure:
     """Frames of an episode, above the distance from its first step and how well ψ ranks pairs."""
-    screens, points = np.asarray(episode.screens), episode.points
+    exact, learned, points = arrays["exact"], arrays["distance"], arrays["points"]
     figure = Figure(figsize=(15, 7), layout="constrained")
     figure.suptitle(title, fontweight="bold", parse_math=False)
     above, below = figure.subfigures(2, height_ratios=(2, 3), squeeze=False).flat
@@ -89,13 +78,11 @@ def episode_figure(
     heights = np.nan_to_num([*ranks.values()])
     drawn = bars.bar(["ψ", "features", "values"], heights, color=[BLUE, GREY, GREY])
     bars.bar_label(drawn, [f"{rank:.2f}" for rank in ranks.values()])
-    bars.set(
-        title="All held-out pairs", ylabel="Spearman's correlation with the exact", ymargin=0.1
-    )
+    bars.set(title="All held-out pairs", ylabel="Spearman's correlation with exact", ymargin=0.1)
     return figure
 
 
-def hidden_figure(title: str, arrays: Mapping[str, np.ndarray], shapes: list[Shape]) -> Figure:
+def hidden_figure(title: str, arrays: Arrays, shapes: list[Shape]) -> Figure:
     """Learned against exact costs, beside the exact and the learned geometry and their spectra."""
     figure, (start, *maps, between, true_spectrum, found_spectrum) = panels(title, 3, 2)
     plot_against(start, arrays["upper"], arrays["learned"])

@@ -1,15 +1,16 @@
-"""The figure of a score: where predicted distances are wrong."""
+"""The figure and the explorer of a score: where predicted distances are wrong."""
+
+import warnings
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from hodojax._runtime.arrays import fixed_sample
+from hodojax._runtime.words import Line
+from hodojax.geometry.shape import measure_shape
 from hodojax.model.mdp import MDP
 from hodojax.pictures.figures import panels
-from hodojax.pictures.plots import colour_scale, draw_map, explain_colours, plot_against
+from hodojax.pictures.plots import colour_scale, draw_map, draw_matrix, plot_against
+from hodojax.pictures.view import Distances
 
 
 def score_figure(
@@ -21,48 +22,44 @@ def score_figure(
     goal: int | None,
 ) -> Figure:
     """All pairs, the errors from each state and for one goal, and where acting on them fails."""
-    guess, exact = (
-        np.atleast_2d(x).reshape(-1, x.shape[-1] if x.ndim else 1) for x in (guess, exact)
-    )
+    guess, exact = (np.reshape(x, (-1, np.atleast_1d(x).shape[-1])) for x in (guess, exact))
     pairs = (exact > 0) & np.isfinite(exact) & np.isfinite(guess)
     errors = 100 * (np.divide(guess, exact, out=np.full(exact.shape, np.nan), where=pairs) - 1)
     mapped = mdp is not None and mdp.positions is not None
     figure, (against, *maps) = panels(title, 2, 1 + mapped)
-    shown = np.flatnonzero(pairs)[fixed_sample(int(pairs.sum()), 20_000)]
-    plot_against(against, exact.ravel()[shown], guess.ravel()[shown])
+    plot_against(against, exact[pairs], guess[pairs])
     against.set(title="All pairs", ylabel="predicted, rescaled")
     if mdp is None or success is None or not mapped:
-        _draw_matrix(maps[0], errors)
+        draw_matrix(maps[0], errors, colour_scale(errors, True), "error (%)")
+        maps[0].set(title="Blue is too near, red too far", xlabel="state", ylabel="goal")
         return figure
     goal = int(np.nan_to_num(_mean(abs(errors), 1)).argmax()) if goal is None else goal
     star = int(exact[goal].argmin())
-    draw_map(maps[0], mdp, errors[goal], _signed(errors[goal]), star, "error (%)")
+    draw_map(maps[0], mdp, errors[goal], colour_scale(errors[goal], True), star, "error (%)")
     maps[0].set_title(f"To the star, state {star}\nblue is too near, red too far")
     each = _mean(abs(errors), 0)
     draw_map(maps[1], mdp, each, colour_scale(each), None, "error (%)")
     maps[1].set_title("Mean error from each state")
-    draw_map(maps[2], mdp, _mean(success, 0), colour_scale([1]), None, "chance of arriving")
+    draw_map(maps[2], mdp, _mean(success, 0), colour_scale(np.ones(1)), None, "chance of arriving")
     maps[2].set_title("Acting on it, over all goals")
     return figure
 
 
-def _draw_matrix(ax: Axes, errors: np.ndarray) -> None:
-    scale, steps = _signed(errors), [-(-length // 1024) for length in errors.shape]
-    extent = -0.5, errors.shape[1] - 0.5, len(errors) - 0.5, -0.5
-    colours = scale.to_rgba(np.ma.masked_invalid(errors[:: steps[0], :: steps[1]]))
-    ax.imshow(colours, aspect="auto", extent=extent, interpolation="nearest")
-    ax.set(title="Blue is too near, red too far", xlabel="state", ylabel="goal")
-    explain_colours(ax, scale, errors, "error (%)")
+def score_page(
+    lines: list[Line], guess: np.ndarray, exact: np.ndarray, mdp: MDP, policy: np.ndarray
+) -> str:
+    """The errors towards each goal, which is a single state."""
+    from hodojax.pictures.explorer import explorer_page  # It loads Plotly.
 
-
-def _signed(errors: np.ndarray) -> ScalarMappable:
-    most = max(abs(errors).max(where=np.isfinite(errors), initial=0), 1)
-    scale = ScalarMappable(Normalize(-most, most), "RdBu_r")
-    scale.set_cmap(scale.cmap.with_extremes(bad="#a0a0a0"))
-    return scale
+    goals, rows = np.unique(exact.argmin(1), return_index=True)
+    guess, exact, policy = guess[rows].clip(0), exact[rows], policy[rows]
+    shown = Distances("Rescaled cost", guess, goals, policy, mdp, mdp.state_names, exact=exact)
+    with warnings.catch_warnings(action="ignore"):
+        shape = measure_shape(exact, goals)
+    lines = [*lines, ("Embedding", "It is that of the exact costs.")]
+    return explorer_page("Predicted costs", lines, shown, shape)
 
 
 def _mean(values: np.ndarray, axis: int) -> np.ndarray:
     """NaN, without a warning, where there is nothing to average."""
-    count = np.isfinite(values).sum(axis)
-    return np.where(count > 0, np.nansum(values, axis) / np.maximum(count, 1), np.nan)
+    return np.ma.masked_invalid(values).mean(axis).filled(np.nan)

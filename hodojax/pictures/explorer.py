@@ -3,7 +3,8 @@
 import base64
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.resources import files
 from string import Template
 
@@ -13,22 +14,22 @@ from matplotlib.colors import to_hex
 from plotly.offline import get_plotlyjs
 
 from hodojax._runtime.arrays import fixed_sample
-from hodojax.geometry.shape import Distances, Shape
+from hodojax._runtime.words import Line
+from hodojax.geometry.shape import Shape
 from hodojax.model.ragged import RaggedMDP
 from hodojax.pictures.figures import drawn_title, heights_title, spectrum_title
 from hodojax.pictures.headings import headings
 from hodojax.pictures.plots import cell_side, drawn_points, spectrum_bars
+from hodojax.pictures.view import Distances, drawn, principal_axes
 
 _SCRIPTS = "values", "map", "embedding", "page"
 _MOST_BYTES = 19_000_000
 _LEVELS = 65_533, 4093, 1021, 253
-_LEAST_GOALS = 8
+_LEAST_GOALS, _BLOCK = 8, 2**20
 _MOST_TURNED = 50_000  # More points get one view, which leaves room for goals.
 
 
-def explorer_page(
-    title: str, verdict: Sequence[tuple[str, str]], shown: Distances, shape: Shape
-) -> str:
+def explorer_page(title: str, verdict: Sequence[Line], shown: Distances, shape: Shape) -> str:
     """The page. To stay under 20 MB it rounds the values, and may sample the goals."""
     labels, heights = spectrum_bars(shape.spectrum)
     data: dict[str, object] = {
@@ -85,7 +86,8 @@ def _layout(shown: Distances) -> dict[str, object]:
     squares = np.column_stack([corners[:, ::-1], 1 / across])
     found = {"squares": squares.round(3).tolist(), "mapped": mapped, "walls": mapped and bool(side)}
     if mdp is not None and mapped and shown.policy is not None and not isinstance(mdp, RaggedMDP):
-        found |= {"headings": _packed(headings(mdp, cell) + 1, "u1"), "numActions": mdp.num_actions}
+        arrows = _packed(headings(mdp, cell), np.arange(count), lambda number: number + 1, "u1")
+        found |= {"headings": arrows, "numActions": mdp.num_actions}
     return found
 
 
@@ -98,16 +100,16 @@ def _heights(shape: Shape) -> dict[str, object] | None:
 
 def _views(shape: Shape) -> list[dict[str, object]]:
     """The embedding in its own space, the three principal axes, and the landscape of heights."""
-    embedding = shape.drawn
-    points, dim = drawn_points(embedding), embedding.points.shape[1]
+    embedding = drawn(shape)
+    points = drawn_points(embedding)
     kind = "disc" if embedding.geometry == "hyperbolic" else "flat"
-    if embedding.geometry == "spherical" and dim <= 2:
-        points = np.pad(points, [(0, 0), (0, 2 - dim)]) * float(embedding.curvature) ** 0.5
+    if embedding.geometry == "spherical" and points.shape[1] == 2:
+        points = points * float(embedding.curvature) ** 0.5
         angle = np.linalg.norm(points, axis=1, keepdims=True)
         points, kind = np.hstack([points * np.sinc(angle / np.pi), np.cos(angle)]), "sphere"
     views = [
-        (drawn_title(shape, 3), kind, np.pad(points, [(0, 0), (0, int(dim == 1))])[:, :3]),
-        ("Three principal axes", "flat", shape.axes),
+        (drawn_title(shape, 3), kind, points[:, :3]),
+        ("Three principal axes", "flat", principal_axes(shape)),
     ]
     if shape.has_heights:
         plane = np.pad(embedding.points, [(0, 0), (0, 1)])[:, :2]
@@ -140,35 +142,48 @@ def _fitted(shown: Distances, room: int) -> dict[str, object]:
 
 
 def _rows(shown: Distances, rows: np.ndarray, levels: int) -> dict[str, object]:
-    chance = None
-    if shown.chance is not None:  # Only a chance of just 0 or 1 is shown as such.
-        exact = shown.chance[rows]
-        chance = _packed(np.rint(exact * levels).clip(exact > 0, levels - (exact < 1)), "<u2")
+    def chances(exact: np.ndarray) -> np.ndarray:  # Only one of just 0 or 1 is shown as such.
+        return np.rint(exact * levels).clip(exact > 0, levels - (exact < 1))
+
+    def field(noun: str, matrix: np.ndarray) -> dict[str, object]:
+        steps = _packed(matrix, rows, partial(_steps, levels))
+        return {"noun": noun, "largest": [_largest(matrix[i]).item() for i in rows], "steps": steps}
+
     fields = [(shown.noun, shown.matrix), *shown.others]
     fields += [] if shown.exact is None else [("Exact cost", shown.exact)]
     return {
         "goals": shown.goals[rows].tolist(),
         "levels": levels,
-        "fields": [{"noun": noun} | _coded(matrix[rows], levels) for noun, matrix in fields],
-        "policy": None if shown.policy is None else _packed(shown.policy[rows] + 1, "<u2"),
-        "chance": chance,
+        "fields": [field(*each) for each in fields],
+        "policy": None
+        if shown.policy is None
+        else _packed(shown.policy, rows, lambda number: number + 1),
+        "chance": None if shown.chance is None else _packed(shown.chance, rows, chances),
     }
 
 
-def _coded(matrix: np.ndarray, levels: int) -> dict[str, object]:
+def _largest(rows: np.ndarray) -> np.ndarray:
+    return rows.max(-1, where=np.isfinite(rows), initial=0, keepdims=True)
+
+
+def _steps(levels: int, rows: np.ndarray) -> np.ndarray:
     """Each row as whole shares of its largest value, then the codes for inf and NaN.
 
     Neighbours have like values, so their differences compress well.
     """
-    largest = matrix.max(1, where=np.isfinite(matrix), initial=0)
-    shares = np.rint(matrix / np.where(largest > 0, largest, 1)[:, None] * levels)
+    largest = _largest(rows)
+    shares = np.rint(rows / np.where(largest > 0, largest, 1) * levels)
     codes = np.nan_to_num(shares, copy=False, posinf=levels + 1, nan=levels + 2).astype(np.int32)
     steps = np.diff(codes, prepend=np.int32(0))
     steps[steps < 0] += levels + 3
-    return {"largest": largest.tolist(), "steps": _packed(steps, "<u2")}
+    return steps
 
 
-def _packed(array: np.ndarray, dtype: str) -> list[str]:
-    """The numbers' byte planes, lowest first, deflated and in base 64."""
-    planes = array.astype(dtype).reshape(-1, 1).view(np.uint8).T
-    return [base64.b64encode(zlib.compress(plane.tobytes(), 4)).decode() for plane in planes]
+def _packed(matrix: np.ndarray, rows: np.ndarray, code: Callable, dtype: str = "<u2") -> list[str]:
+    """The byte planes of the rows' codes, lowest first, deflated in blocks and in base 64."""
+    planes = [(zlib.compressobj(4), bytearray()) for _ in range(np.dtype(dtype).itemsize)]
+    for some in np.array_split(rows, 1 + len(rows) * matrix.shape[1] // _BLOCK):
+        block = code(matrix[some]).astype(dtype).reshape(-1, 1).view(np.uint8).T
+        for (deflater, done), plane in zip(planes, block, strict=True):
+            done += deflater.compress(plane.tobytes())
+    return [base64.b64encode(done + deflater.flush()).decode() for deflater, done in planes]

@@ -8,21 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
-from hodojax.geometry.embedding import Embedding
-from hodojax.geometry.shape import Distances, Shape
+from hodojax.geometry.shape import Shape
 from hodojax.geometry.spectrum import Spectrum
 from hodojax.model.mdp import MDP
+from hodojax.pictures import plots
 from hodojax.pictures.lettering import lettered
-from hodojax.pictures.plots import (
-    colour_scale,
-    dot_size,
-    drawn_points,
-    explain_colours,
-    plot_embedding,
-    plot_map,
-    plot_matrix,
-    plot_spectrum,
-)
+from hodojax.pictures.view import Distances, drawn
 
 _STEEP = 0.01
 """From this mean asymmetry, the heights get a panel."""
@@ -37,27 +28,18 @@ def panels(title: str, columns: int, rows: int = 1) -> tuple[Figure, list[Axes]]
     return figure, [*figure.subplots(rows, columns, squeeze=False).flat]
 
 
-def embedding_title(embedding: Embedding, axes: int = 2) -> str:
-    """The space, its curvature with the interval, and the stress, on two lines."""
-    dim, curvature = embedding.points.shape[1], float(embedding.curvature)
-    low, high = (float(end) + 0.0 for end in embedding.curvature_interval or (0, 0))
-    shown = f" ({axes} of {dim} axes)" if dim > axes else ""
-    space, stress = f"{embedding.geometry.capitalize()} embedding", f"stress {embedding.stress:.3f}"
-    if not embedding.converged:
-        return f"{space}{shown}\nno finite K was found, {stress}"
-    sure = f" ({low:.3g} to {high:.3g})" if low < high and embedding.stress > 5e-4 else ""
-    return f"{space}{shown}\nK = {curvature + 0.0:.3g}{sure}, {stress}"
-
-
 def drawn_title(shape: Shape, axes: int = 2) -> str:
-    """The same for what is drawn, which may stand in for a space that is too steep."""
+    """The space, its curvature with the interval, and the stress, on two lines."""
     found = shape.embedding
-    if shape.drawn is found:
-        return embedding_title(found, axes)
-    why = (
-        f"K = {found.curvature:.3g} is too steep to draw" if found.converged else "no finite K fits"
-    )
-    return f"Flat fit, stress {shape.drawn.stress:.3f}\n{why}"
+    dim, curvature = found.points.shape[1], f"K = {found.curvature + 0.0:.3g}"
+    if drawn(shape) is not found:
+        why = f"{curvature} is too steep to draw" if found.converged else "no finite K fits"
+        return f"Flat fit, stress {shape.flat.stress:.3f}\n{why}"
+    low, high = (float(end) + 0.0 for end in found.curvature_interval or (0, 0))
+    sure = f" ({low:.3g} to {high:.3g})" if low < high and found.stress > 5e-4 else ""
+    verdict = curvature + sure if found.converged else "no finite K was found"
+    shown = f" ({axes} of {dim} axes)" if dim > axes else ""
+    return f"{found.geometry.capitalize()} embedding{shown}\n{verdict}, stress {found.stress:.3f}"
 
 
 def heights_title(shape: Shape) -> str:
@@ -92,14 +74,14 @@ def state_figure(
         layers.append((shown.chance, "chance", "Best chance of reaching", whole))
     for ax, (matrix, label, of_row, of_all) in zip(axes, layers, strict=False):
         if mdp is None:
-            plot_matrix(ax, matrix, names=shown.names, label=label)
+            plots.plot_matrix(ax, matrix, names=shown.names, label=label)
         else:
-            plot_map(ax, mdp, matrix[index], mark=state, label=label)
+            plots.plot_map(ax, mdp, matrix[index], mark=state, label=label)
         ax.set_title(of_all if mdp is None else f"{of_row} the star, state {state}")
     if mdp is not None and shown.chance is not None:
         _write_chances(axes[1], np.asarray(mdp.positions), shown.chance[index], state)
     row = shown.matrix[index]
-    scale = colour_scale(shown.matrix if mdp is None else row)
+    scale = plots.colour_scale(shown.matrix if mdp is None else row)
     mark = next(map(int, np.flatnonzero(shape.embedded == state)), None)
     labels = [shown.names[i] if shown.names else str(i) for i in shape.embedded]
     draw_shape(axes[len(layers)], axes[count - 1], shape, labels, row[shape.embedded], mark, scale)
@@ -118,15 +100,14 @@ def draw_shape(
     scale: ScalarMappable | None = None,
 ) -> None:
     """The embedding and the spectrum. The other arguments are of the embedded states."""
-    plot_embedding(middle, shape.drawn, values, mark=mark, names=labels, scale=scale)
+    plots.plot_embedding(middle, drawn(shape), values, mark=mark, names=labels, scale=scale)
     if len(shape.one_way):
-        points = np.pad(drawn_points(shape.drawn), [(0, 0), (0, 1)])
-        x, y = points[np.isin(shape.embedded, shape.one_way), :2].T
-        middle.scatter(x, y, dot_size(len(points)), "black", marker="x", lw=0.8, label="one way")
-        middle.collections[-1].set_zorder(2.5)
+        x, y = plots.drawn_points(drawn(shape))[np.isin(shape.embedded, shape.one_way), :2].T
+        size = plots.dot_size(len(shape.embedded))
+        middle.scatter(x, y, size, "black", marker="x", lw=0.8, label="one way", zorder=2.5)
         middle.legend(frameon=False, fontsize=8)
     middle.set_title(drawn_title(shape))
-    plot_spectrum(right, shape.spectrum)
+    plots.plot_spectrum(right, shape.spectrum)
     right.set_title(f"Spectrum\n{spectrum_title(shape.spectrum)}")
 
 
@@ -134,9 +115,7 @@ def _write_chances(ax: Axes, positions: np.ndarray, chance: np.ndarray, goal: in
     """Each cell's chance in figures, where they have room."""
     alone = len(np.unique(positions, axis=0)) == len(positions)
     if alone and positions.dtype.kind == "i" and np.ptp(positions, axis=0).max() < _MOST_NUMBERED:
-        for (y, x), value in zip(
-            np.delete(positions, goal, 0), np.delete(chance, goal), strict=True
-        ):
+        for y, x, value in np.delete(np.c_[positions, chance], goal, 0):
             text = f"{value:.0f}" if value in (0, 1) else f"{value:.2f}"[1:]
             text = {".00": "≈1" if value > 0.5 else "≈0"}.get(text, text)
             colour = "black" if value > 0.6 else "white"
@@ -148,11 +127,11 @@ def _draw_heights(ax: Axes, shape: Shape, mdp: MDP | None) -> None:
     height, label = np.asarray(shape.embedding.height), "height above the lowest"
     height = height - height.min()
     if mdp is None:
-        plot_embedding(ax, shape.drawn, height)
-        explain_colours(ax, colour_scale(height), height, label)
+        plots.plot_embedding(ax, drawn(shape), height)
+        plots.explain_colours(ax, plots.colour_scale(height), height, label)
     else:
         values = np.full(mdp.num_states, np.nan)
         values[shape.embedded] = height
         values[shape.one_way] = np.nan  # One direction does not measure a height.
-        plot_map(ax, mdp, values, label=label)
+        plots.plot_map(ax, mdp, values, label=label)
     ax.set_title(f"{heights_title(shape)}\nclimbing costs more than descending")

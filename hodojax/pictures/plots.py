@@ -1,16 +1,17 @@
-"""Plots of costs and their geometry."""
+"""Plots on one axis: a map, a matrix, an embedding, a spectrum, and a guess against the truth."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.patches import Circle, Patch
 from matplotlib.ticker import MaxNLocator
 
-from hodojax._runtime.arrays import Numbers, as_host_array
+from hodojax._runtime.arrays import Numbers, as_host_array, fixed_sample
 from hodojax._runtime.checks import check_count, check_instance, check_shape
 from hodojax.geometry.embedding import Embedding
 from hodojax.geometry.spectrum import Spectrum
@@ -19,15 +20,15 @@ from hodojax.pictures.lettering import lettered
 
 BLUE, RED, GREY = "#2a6f97", "#c1443c", "#8d8d8d"
 _WALL, _UNREACHABLE = "#2b2b2b", "#d9d9d9"
-_MOST_NAMES = 30
+_MOST_NAMES, _MOST_DOTS = 30, 20_000
 
 
-def colour_scale(values: Numbers) -> ScalarMappable:
-    """Colours from 0 to the largest finite value. Infinite values are light grey."""
-    values = np.asarray(values)
-    scale = ScalarMappable(Normalize(0, values[np.isfinite(values)].max(initial=0) or 1), "viridis")
-    scale.set_cmap(scale.cmap.with_extremes(bad=_UNREACHABLE))
-    return scale
+def colour_scale(values: np.ndarray, signed: bool = False) -> ScalarMappable:
+    """Colours up to the largest finite value, from 0 or from minus that. The rest are grey."""
+    most = (abs(values) if signed else values).max(where=np.isfinite(values), initial=int(signed))
+    ramp, rest = ("RdBu_r", "#a0a0a0") if signed else ("viridis", _UNREACHABLE)
+    span = Normalize(-most if signed else 0, most or 1)
+    return ScalarMappable(span, colormaps[ramp].with_extremes(bad=rest))
 
 
 def plot_map(
@@ -65,7 +66,7 @@ def draw_map(
         if whole:
             _whole_ticks(ax)
     else:
-        ax.scatter(positions[:, 1], positions[:, 0], c=colours, s=dot_size(len(positions)))
+        draw_dots(ax, positions[:, ::-1], colours)
         ax.set_aspect("equal")
         ax.invert_yaxis()
     if mark is not None:
@@ -93,16 +94,19 @@ def plot_matrix(
     check_instance(ax, "ax", Axes)
     matrix = as_host_array(matrix, "matrix")
     check_shape(matrix, "matrix", (None, None))
-    scale = colour_scale(matrix)
+    draw_matrix(ax, matrix, colour_scale(matrix), label)
+    if names is not None and len(names) == len(matrix) <= _MOST_NAMES:
+        short, style = _labels(names)
+        ax.set_xticks(range(len(names)), short, rotation=90, fontsize=7, **style)
+        ax.set_yticks(range(len(names)), short, fontsize=7, **style)
+
+
+def draw_matrix(ax: Axes, matrix: np.ndarray, scale: ScalarMappable, label: str) -> None:
     steps = [-(-length // 1024) for length in matrix.shape]
     shown = np.ma.masked_invalid(matrix[:: steps[0], :: steps[1]])
     extent = -0.5, matrix.shape[1] - 0.5, len(matrix) - 0.5, -0.5
     ax.imshow(scale.to_rgba(shown), aspect="auto", extent=extent, interpolation="nearest")
     _whole_ticks(ax)
-    if names is not None and len(names) == len(matrix) <= _MOST_NAMES:
-        short, style = _labels(names)
-        ax.set_xticks(range(len(names)), short, rotation=90, fontsize=7, **style)
-        ax.set_yticks(range(len(names)), short, fontsize=7, **style)
     explain_colours(ax, scale, matrix, label)
 
 
@@ -123,17 +127,14 @@ def plot_embedding(
     check_instance(ax, "ax", Axes)
     check_instance(embedding, "embedding", Embedding)
     check_instance(scale, "scale", ScalarMappable | None)
-    hyperbolic = embedding.geometry == "hyperbolic"
-    points = np.pad(drawn_points(embedding), [(0, 0), (0, 1)])[:, :2]
+    points = drawn_points(embedding)[:, :2]
     colours: str | np.ndarray = BLUE
     check_shape(None if names is None else np.asarray(names), "names", (len(points),))
     if values is not None:
         values = _one_each(values, len(points))
         colours = (scale or colour_scale(values)).to_rgba(np.ma.masked_invalid(values))
-    ax.scatter(
-        points[:, 0], points[:, 1], c=colours, s=dot_size(len(points)), linewidths=0, zorder=2
-    )
-    if hyperbolic:
+    draw_dots(ax, points, colours)
+    if embedding.geometry == "hyperbolic":
         ax.add_patch(Circle((0, 0), 1, fill=False, color=GREY))
         ax.set(xticks=[], yticks=[], frame_on=False, xlabel="Poincaré disc")
     elif embedding.geometry == "spherical":
@@ -152,8 +153,9 @@ def plot_embedding(
 
 
 def drawn_points(embedding: Embedding) -> np.ndarray:
-    """The points, in the Poincaré ball if the space is hyperbolic. It compiles nothing."""
+    """The points on two axes or more, in the Poincaré ball if the space is hyperbolic."""
     points, curvature = np.asarray(embedding.points, float), float(embedding.curvature)
+    points = np.pad(points, [(0, 0), (0, int(points.shape[1] == 1))])
     if curvature >= 0:
         return points
     length = np.linalg.norm(points, axis=1, keepdims=True)
@@ -184,9 +186,9 @@ def spectrum_bars(spectrum: Spectrum, ends: int = 10) -> tuple[list[str], np.nda
 
 
 def plot_against(ax: Axes, exact: np.ndarray, learned: np.ndarray) -> None:
-    """Learned values against exact ones of the same shape, with the line on which they agree."""
-    exact, learned = np.ravel(exact), np.ravel(learned)
-    ax.scatter(exact, learned, color=BLUE, s=dot_size(max(exact.size, 1)), linewidths=0, zorder=2)
+    """A sample of learned values against exact ones, with the line on which they agree."""
+    some = fixed_sample(exact.size, _MOST_DOTS)
+    draw_dots(ax, np.c_[exact.flat[some], learned.flat[some]], BLUE)
     if np.isfinite(exact).any():
         least = exact[np.isfinite(exact)].min()
         ax.axline((least, least), slope=1, color="black", linewidth=0.6)
@@ -218,8 +220,12 @@ def _whole_ticks(ax: Axes) -> None:
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
 
 
+def draw_dots(ax: Axes, points: np.ndarray, colours: str | np.ndarray) -> None:
+    ax.scatter(points[:, 0], points[:, 1], dot_size(len(points)), colours, linewidths=0, zorder=2)
+
+
 def dot_size(count: int) -> float:
-    return float(np.clip(12_000 / count, 4 if count < 20_000 else 1, 36))
+    return float(np.clip(12_000 / max(count, 1), 4 if count < _MOST_DOTS else 1, 36))
 
 
 def _labels(names: Sequence[str]) -> tuple[list[str], dict[str, Any]]:

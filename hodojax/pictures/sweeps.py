@@ -7,9 +7,9 @@ import xarray
 from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
 
-from hodojax.geometry.shape import turned_to
 from hodojax.pictures.figures import panels
 from hodojax.pictures.plots import BLUE, GREY, RED
+from hodojax.pictures.view import turned_to
 
 _MOST_DRAWN = 2000
 _FLAT = 0.5**0.5

@@ -24,9 +24,7 @@ Pair = tuple[jax.Array, jax.Array]
 
 class Greedy(NamedTuple):
     policy: Int[np.ndarray, "goals states"]
-    chance: Float[
-        np.ndarray, "goals states"
-    ]  # NaN at a goal, and where no policy is sure to arrive.
+    chance: Float[np.ndarray, "goals states"]  # NaN at a goal, and where arriving is not sure.
     rate: float
     extra_cost: float
 

@@ -1,68 +1,44 @@
 """Correlations and errors over the pairs of states."""
 
-import dataclasses
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+Pairs = tuple[np.ndarray, np.ndarray]
+
 _FALLING = -0.3
 """Below this rank correlation, predictions are taken for values."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Measures:
-    """The numbers of a `Score`, which describes them."""
-
-    spearman: float
-    pearson: float
-    ratio_cv: float
-    relative_error: float
-    max_relative_error: float
-    absolute_error: float
-    max_absolute_error: float
-    num_pairs: int
-    span: tuple[float, float]
-    missing: float
-    false_finite: float
-    by_range: tuple[Any, ...] = ()
-    success_rate: float | None = None
-    extra_cost: float | None = None
-    scale: float = np.nan
-    rescaled_error: float = np.nan
-
-
-def distinct_pairs(guess: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def distinct_pairs(guess: np.ndarray, truth: np.ndarray) -> Pairs:
     distinct = ~np.eye(len(truth), dtype=bool) if _is_square(truth) else truth > 0
     return guess[distinct], truth[distinct]
 
 
-def by_range(guess: np.ndarray, truth: np.ndarray, count: int) -> list[Measures]:
+def by_range(guess: np.ndarray, truth: np.ndarray, count: int) -> list[Pairs]:
+    """The pairs, in ranges of their exact distance that hold about equally many."""
     finite = truth[np.isfinite(truth)]
     edges = np.quantile(finite, np.arange(1, count + 1) / count) if finite.size else finite
     parts = ((truth > low) & (truth <= high) for low, high in pairwise([-1, *edges]))
-    return [measure(guess[part], truth[part]) for part in parts if part.any()]
+    return [(guess[part], truth[part]) for part in parts if part.any()]
 
 
-def doubts(found: Measures, guess: np.ndarray, truth: np.ndarray) -> list[str]:
+def doubts(found: dict[str, Any], guess: np.ndarray, truth: np.ndarray) -> Iterator[str]:
     """What suggests that the predictions were passed wrongly."""
-    messages = []
-    if found.missing:
-        share = f"{found.missing:.1%} of the finite pairs"
-        messages.append(f"{share} have no finite prediction, and are left out.")
+    if missing := found["missing"]:
+        yield f"{missing:.1%} of the finite pairs have no finite prediction, and are left out."
     flipped = _is_square(truth) and (
         _misfit(*distinct_pairs(guess.T, truth)) < _misfit(*distinct_pairs(guess, truth)) / 2 - 1e-9
     )
     if flipped:
-        messages.append(
-            "The transpose of predicted fits clearly better. Goals come first: [goal, state]."
-        )
-    elif found.spearman < _FALLING:
-        messages.append(
+        yield "The transpose of predicted fits clearly better. Goals come first: [goal, state]."
+    elif found["spearman"] < _FALLING:
+        yield (
             "predicted falls as exact rises, so these look like values and not costs. For rewards "
             "of −1 a step pass −V, and for a reward of 1 at the goal pass log V / log γ."
         )
-    return messages
 
 
 def rescaling(ratio: np.ndarray) -> tuple[float, float]:
@@ -74,7 +50,8 @@ def rescaling(ratio: np.ndarray) -> tuple[float, float]:
     return float(scale), float(abs(scale * ratio - 1).mean())
 
 
-def measure(guess: np.ndarray, truth: np.ndarray) -> Measures:
+def measure(guess: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    """The numbers of a `Score` that need no model."""
     given, finite = np.isfinite(guess), np.isfinite(truth)
     guess, truth = guess[given & finite], truth[given & finite]
     ratio = guess[truth > 0] / truth[truth > 0]
@@ -82,21 +59,21 @@ def measure(guess: np.ndarray, truth: np.ndarray) -> Measures:
     count = len(truth)
     guess, truth = (guess, truth) if count else (ratio, ratio)
     scale, rescaled_error = rescaling(ratio)
-    return Measures(
-        spearman(guess, truth),
-        _correlation(guess, truth),
-        float(ratio.std() / abs(ratio.mean())) if ratio.mean() else np.nan,
-        float(abs(ratio - 1).mean()),
-        float(abs(ratio - 1).max()),
-        float(abs(guess - truth).mean()),
-        float(abs(guess - truth).max()),
-        count,
-        (float(truth.min()), float(truth.max())),
-        float(np.sum(finite & ~given) / max(finite.sum(), 1)),
-        float(np.sum(given & ~finite) / max(np.sum(~finite), 1)),
-        scale=scale,
-        rescaled_error=rescaled_error,
-    )
+    return {
+        "spearman": spearman(guess, truth),
+        "pearson": _correlation(guess, truth),
+        "ratio_cv": float(ratio.std() / abs(ratio.mean())) if ratio.mean() else np.nan,
+        "relative_error": float(abs(ratio - 1).mean()),
+        "max_relative_error": float(abs(ratio - 1).max()),
+        "absolute_error": float(abs(guess - truth).mean()),
+        "max_absolute_error": float(abs(guess - truth).max()),
+        "num_pairs": count,
+        "span": (float(truth.min()), float(truth.max())),
+        "missing": float(np.sum(finite & ~given) / max(finite.sum(), 1)),
+        "false_finite": float(np.sum(given & ~finite) / max(np.sum(~finite), 1)),
+        "scale": scale,
+        "rescaled_error": rescaled_error,
+    }
 
 
 def spearman(a: np.ndarray, b: np.ndarray) -> float:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+from rich.filesize import decimal
 
 from hodojax._runtime.arrays import Numbers, as_host_array, is_eager
 from hodojax._runtime.checks import check_flag, check_instance, check_scalar
 from hodojax._runtime.devices import Devices, mesh_of
-from hodojax._runtime.memory import format_bytes, host_bytes
+from hodojax._runtime.memory import host_bytes
 from hodojax._runtime.progress import progress_bar
 from hodojax._runtime.storage import PATH, PathLike
 from hodojax.sweeps.batching import Arrays, Batched, PointFunction, Region, extent
@@ -143,7 +144,7 @@ def _allocate(job: Batched) -> Arrays:
     size = math.prod(job.grid) * sum(o.size * o.dtype.itemsize for o in job.outputs.values())
     if size > host_bytes() / 2:
         raise ValueError(
-            f"The results would take {format_bytes(size)}, over half of the available memory. "
+            f"The results would take {decimal(size)}, over half of the available memory. "
             "Pass out='results.zarr' to keep them on disk."
         )
     return {name: np.empty((*job.grid, *o.shape), o.dtype) for name, o in job.outputs.items()}

@@ -1,3 +1,4 @@
+import glob
 import json
 import os
 import sys
@@ -111,20 +112,21 @@ def test_only_our_own_cache_is_limited(hodojax, monkeypatch, given, expected):
     assert (os.environ[f"{prefix}DIR"], os.environ.get(f"{prefix}MAX_SIZE")) == expected
 
 
-# The digests in folders' names are those of version 0.1.0, so that its unfinished runs resume.
 def test_sweep_the_square(hodojax):
     status, out, _ = hodojax("sweep", "--points", "11", "--json")
     table = pandas.read_csv("hodojax-out/sweep.csv")
     assert (status, json.loads(out)["not_converged"]) == (0, [1])
     assert_allclose(table.curvature, [*map(square_curvature, table.p[:-1]), np.nan], 1e-6)
-    assert json.loads(out)["files"]["data"] == "hodojax-out/sweep-05951da9.zarr"
+    assert os.path.isdir(json.loads(out)["files"]["data"])
+    assert json.loads(out)["costs_from"] == "Each step costs 1."
     assert imread("hodojax-out/sweep.png").std() > 0.05
 
 
 def test_sweep_slip(hodojax, tmp_path):
     (tmp_path / "two.txt").write_text("..#.")
-    assert hodojax("sweep", "two.txt", "--to", "0.4", "--points", "3", "--diagonal")[0] == 0
-    assert os.path.isdir("hodojax-out/sweep-aa2676be.zarr")
+    status, out, _ = hodojax("sweep", "two.txt", "--to", "0.4", "--points", "3", "--diagonal")
+    assert (status, out.splitlines()[1].split()[0]) == (0, "Pricing")
+    assert len(glob.glob("hodojax-out/sweep-*.zarr")) == 1
     table = pandas.read_csv("hodojax-out/sweep.csv")
     assert_allclose(table.mean_cost, 1 / (1 - np.array([0, 0.2, 0.4])))
 
@@ -169,7 +171,7 @@ def test_psi(hodojax, tmp_path):
     saved, errors = np.load("hodojax-out/psi.npz"), json.loads(out)["errors"]
     assert status == 0
     assert errors["psi"]["max"] == pytest.approx(abs(saved["distance"] - saved["exact"]).max())
-    assert json.loads(out)["files"]["network"] == "hodojax-out/psi-d432fe2a"
+    assert glob.glob("hodojax-out/psi-*") == [json.loads(out)["files"]["network"]]
     assert saved["exact"][2, 3] == pytest.approx(1, 1e-4)
 
 
@@ -189,7 +191,7 @@ def test_atari_on_the_real_emulator(hodojax):
     facts, saved = json.loads(out), np.load("hodojax-out/atari.npz")
     assert (status, saved["exact"][0], saved["distance"][0]) == (0, 0, 0)
     assert min(facts["scores"]["random"]) > 0
-    assert facts["files"]["agent"] == "hodojax-out/agent-space_invaders-6063a9ef"
+    assert facts["files"]["agent"].startswith("hodojax-out/agent-space_invaders-")
     assert_allclose(saved["exact"], on_policy_distances([saved["points"]])[0], atol=1e-4)
 
     agent = atari.load_agent(facts["files"]["agent"], "SpaceInvaders")
@@ -227,6 +229,7 @@ def test_hidden(hodojax):
     status, out, _ = hodojax("hidden", "qubit", *goals, "--steps", "600000", "--json")
     saved = np.load("hodojax-out/hidden.npz")
     assert (status, json.loads(out)["subtracted"]) == (0, True)
+    assert json.loads(out)["costs_from"] == "Each step costs 1."
     # From the other basis c = 1 + (1 + c) / 2 = 3. From the opposite outcome it is one more.
     exact = np.array([[1, 4, 3, 3], [4, 1, 3, 3], [3, 3, 1, 4], [3, 3, 4, 1]])
     for prefix, expected in (("", 3), ("between_", exact)):

@@ -11,8 +11,8 @@ from scipy.spatial.distance import cdist
 
 import hodojax as hj
 from hodojax import jobs
+from hodojax._runtime import memory
 from hodojax.jobs import analysis
-from hodojax.jobs.sources import Source
 from tests.io.test_explicit import DRN
 from tests.io.test_scenarios import MAP, SCEN
 
@@ -97,7 +97,7 @@ def test_a_label_gets_its_value_at_the_start(hodojax, tmp_path):
     assert os.listdir("hodojax-out") == ["results.npz"]
     assert "At best 0.25, with a proven" in hodojax("analyze", "coin.drn", "--goal", "won")[1]
     assert "among 'init', 'won'" in hodojax("analyze", "coin.drn", "--goal", "lost")[2]
-    assert not Source.of("coin.drn", {}).slips
+    assert "slip does not apply" in hodojax("sweep", "coin.drn")[2]
 
 
 def test_the_reward_model_is_named_on_the_command_line(hodojax, tmp_path):
@@ -122,7 +122,7 @@ def test_a_report_says_where_its_costs_came_from(hodojax, tmp_path):
     start = report("deadlock")["initial"]
     assert (start["chance"], start["cost"]) == (0, None)
     assert "--reward-model none" in hodojax("hidden", "m.tra.gz")[2]
-    assert not Source.of("m.tra.gz", {}).slips
+    assert "slip does not apply" in hodojax("sweep", "m.tra.gz")[2]
 
 
 def test_scenarios_are_compared_with_their_published_lengths(x64, tmp_path):
@@ -149,6 +149,13 @@ def test_a_model_too_large_for_all_goals_gets_landmarks(monkeypatch):
     assert (found.cost.shape, found.embedding.points.shape) == ((64, 4500), (4500, 2))
     assert abs(np.corrcoef(found.embedding.points[:, 0], np.arange(4500) % 1500)[0, 1]) > 0.9999
     assert "Heights" not in dict(found.lines)
+
+
+def test_a_job_whose_costs_alone_would_fit_is_refused_at_once(monkeypatch):
+    """Beside 1.2 GB of costs and actions, this job was seen to take 0.7 GB more."""
+    monkeypatch.setattr(memory, "host_bytes", lambda: 1.9e9)
+    with pytest.raises(ValueError, match=r"with their geometry.*--goals N"):
+        hj.analyze(hj.envs.gridworld(np.zeros((110, 110), bool)), goals=12_000)
 
 
 def test_goals_may_be_named_as_states():

@@ -14,7 +14,9 @@ from scipy.spatial.distance import squareform
 import hodojax as hj
 from hodojax import jobs
 from hodojax.jobs import benchmark
-from hodojax.jobs.sources import Source, in_fitting_precision, run_folder
+from hodojax.jobs.kinds import in_fitting_precision
+from hodojax.jobs.report import run_folder
+from hodojax.jobs.sources import Source
 from hodojax.jobs.workloads import WORKLOADS
 from tests.processes import python
 from tests.references import square_costs, square_curvature
@@ -157,7 +159,8 @@ def test_options_do_not_apply_to_a_model_that_is_already_built():
 def test_a_process_keeps_the_names_in_its_file(tmp_path, suffix):
     path = tmp_path / f"swap{suffix}"
     path.write_text("states: a b\nactions: swap\nT: swap\n0 1\n1 0\n")
-    process = Source.of(path, {}).process()
+    process, pricing = Source.of(path, {}).process()
+    assert pricing == ("Pricing", "Each step costs 1.")
     assert (process.action_names, process.outcome_names) == (("swap",), ("a", "b"))
 
 
@@ -168,9 +171,10 @@ def test_a_goal_that_is_never_met_is_refused_by_name():
 
 
 def test_runs_on_different_models_are_kept_in_different_folders():
-    sources = [Source.of(hj.envs.square(p), {}) for p in (0.5, 0.5, 0.6)]
-    first, same, other = (run_folder("out", "psi-{}", source) for source in sources)
-    assert first == same != other
+    runs = [(0.5, 0), (0.5, np.int64(0)), (0.6, 0), (0.5, 1)]
+    first, same, *others = (run_folder("out", "{}", hj.envs.square(p), seed=s) for p, s in runs)
+    assert first == same
+    assert len({first, *others}) == 3
 
 
 def test_a_large_job_falls_back_on_float64(x64):

@@ -79,7 +79,7 @@ def test_a_report_that_cannot_be_drawn_leaves_the_last_one(tmp_path, monkeypatch
         raise KeyboardInterrupt
 
     save(tmp_path, "old")
-    output = Output("results", dict(enumerate(NAMES)), Figure)
+    output = Output("results", NAMES, Figure, (None, None))
     monkeypatch.setattr(Report, failing, interrupted)
     with pytest.raises(KeyboardInterrupt):
         Report("", {}, [], {"cost": np.eye(2)}, None, output).save(tmp_path)
@@ -94,9 +94,7 @@ def test_a_rerun_removes_what_earlier_releases_left_and_nothing_else(tmp_path):
         *(f".{name}.{uuid.uuid4().hex}.partial" for name in [*NAMES, "m[1].npz"]),
     ]:
         (tmp_path / name).touch()
-    (tmp_path / ".sweep-0.zarr.k2_x9a7q.partial/store").mkdir(parents=True)
-    output = Output("results", dict(enumerate(NAMES)), kept={"data": tmp_path / "sweep-0.zarr"})
-    Report("", {}, [], {}, None, output).save(tmp_path)
+    save(tmp_path, "new")
     with atomic_write(tmp_path / "m[1].npz"):
         pass
     assert sorted(os.listdir(tmp_path)) == sorted([*others, *NAMES, "m[1].npz"])

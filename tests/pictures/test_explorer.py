@@ -8,8 +8,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import hodojax as hj
-from hodojax.geometry.shape import Distances, measure_shape
+from hodojax.geometry.shape import measure_shape
 from hodojax.pictures import explorer
+from hodojax.pictures.view import Distances
 from tests.references import square_costs, teleport_maze
 
 LOCAL = "file:", "blob:", "data:"

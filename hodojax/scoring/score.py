@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -11,29 +11,33 @@ from jaxtyping import Float
 from hodojax._runtime.arrays import Numbers, as_host_array, is_traced
 from hodojax._runtime.checks import check_count, check_instance, check_scalar
 from hodojax._runtime.results import describe
-from hodojax.geometry.shape import Distances, measure_shape
-from hodojax.jobs.report import Line, in_words, percent
+from hodojax._runtime.words import Line, in_words, percent
 from hodojax.model.mdp import MDP
 from hodojax.planning.hitting import hitting_costs
 from hodojax.scoring.diagnosis import Diagnosis, diagnose, discount_of
 from hodojax.scoring.greedy import Greedy, act_greedily, goals_of
-from hodojax.scoring.measures import Measures, by_range, distinct_pairs, doubts, measure
+from hodojax.scoring.measures import by_range, distinct_pairs, doubts, measure
 from hodojax.scoring.networks import Network, predictions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class _Scored(NamedTuple):
+class _Pairs(NamedTuple):
+    """What was scored, which the diagnosis and the pictures return to."""
+
     guess: np.ndarray
     exact: np.ndarray
-    mdp: MDP | None
-    gamma: float
-    greedy: Greedy | None
+    mdp: MDP | None = None
+    gamma: float = 1.0
+    greedy: Greedy | None = None
+
+
+_NO_PAIRS = _Pairs(np.zeros(0), np.zeros(0))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Score(Measures):
+class Score:
     """How well predictions match, over the pairs of distinct states where both are finite.
 
     `print` gives a table. A figure that is undefined, such as the correlation of a constant, is
@@ -59,10 +63,32 @@ class Score(Measures):
         rescaled_error: that error.
     """
 
+    spearman: float
+    pearson: float
+    ratio_cv: float
+    relative_error: float
+    max_relative_error: float
+    absolute_error: float
+    max_absolute_error: float
+    num_pairs: int
+    span: tuple[float, float]
+    missing: float
+    false_finite: float
+    by_range: tuple["Score", ...] = ()
+    success_rate: float | None = None
+    extra_cost: float | None = None
+    scale: float = np.nan
+    rescaled_error: float = np.nan
+    _scored: dataclasses.InitVar[_Pairs] = _NO_PAIRS  # No field: `asdict` gives plain numbers.
+    _pairs: ClassVar[_Pairs]
+
+    def __post_init__(self, _scored: _Pairs) -> None:
+        object.__setattr__(self, "_pairs", _scored)
+
     @property
     def success(self) -> Float[np.ndarray, "goals states"] | None:
         """The chance that acting greedily arrives. It is NaN where no policy is sure to."""
-        return self._scored.greedy.chance if self._scored.greedy else None
+        return self._pairs.greedy.chance if self._pairs.greedy else None
 
     @property
     def kind(self) -> str | None:
@@ -91,7 +117,7 @@ class Score(Measures):
         """
         from hodojax.pictures.diagnosis import score_figure  # It loads Matplotlib.
 
-        guess, exact, mdp, *_ = self._scored
+        guess, exact, mdp, *_ = self._pairs
         if goal is not None:
             check_count(goal, "goal", 0)
             check_scalar(goal, "goal", 0, len(np.atleast_2d(exact)) - 1)
@@ -100,20 +126,12 @@ class Score(Measures):
 
     def explorer(self) -> str:
         """An HTML page that opens offline, with the errors for every goal. It needs a model."""
-        from hodojax.pictures.explorer import explorer_page  # It loads Plotly.
+        from hodojax.pictures.diagnosis import score_page
 
-        guess, exact, mdp, _, greedy = self._scored
+        guess, exact, mdp, _, greedy = self._pairs
         if mdp is None or greedy is None or np.any((exact == 0).sum(1) > 1):
             raise ValueError("The explorer needs score's mdp, and one state for each goal.")
-        goals, rows = np.unique(exact.argmin(1), return_index=True)
-        rescaled = np.maximum(self._factor * guess[rows], 0)
-        shown = Distances(
-            "Rescaled cost", rescaled, goals, greedy.policy[rows], mdp, mdp.state_names
-        )
-        with warnings.catch_warnings(action="ignore"):
-            shape = measure_shape(exact[rows], goals)
-        lines = [*self._lines(), ("Embedding", "It is that of the exact costs.")]
-        return explorer_page("Predicted costs", lines, shown._replace(exact=exact[rows]), shape)
+        return score_page(self._lines(), self._factor * guess, exact, mdp, greedy.policy)
 
     def __str__(self) -> str:
         return in_words(self._lines())
@@ -122,16 +140,9 @@ class Score(Measures):
         return describe(self, "spearman", "relative_error", "rescaled_error", "success_rate")
 
     @cached_property
-    def _scored(self) -> _Scored:
-        """`score` sets it. It is no field, so that `dataclasses.asdict` gives plain numbers."""
-        raise AttributeError("Only the whole result of score keeps its pairs.")
-
-    @cached_property
     def _diagnosis(self) -> Diagnosis:
-        scored = vars(self).get("_scored")
-        if scored is None or scored.mdp is None:
-            return Diagnosis(None, None, {})
-        return diagnose(scored.mdp, scored.guess, scored.exact, scored.gamma)
+        guess, exact, mdp, gamma, _ = self._pairs
+        return Diagnosis(None, None, {}) if mdp is None else diagnose(mdp, guess, exact, gamma)
 
     @property
     def _factor(self) -> float:
@@ -201,20 +212,18 @@ def score(
         )
     pairs = distinct_pairs(guess, truth)
     found = measure(*pairs)
-    parts = tuple(Score(**vars(part)) for part in by_range(*pairs, ranges))
-    messages, greedy = doubts(found, guess, truth), None
+    parts = [Score(**measure(*part), _scored=_Pairs(*part)) for part in by_range(*pairs, ranges)]
+    messages, greedy = [*doubts(found, guess, truth)], None
     if mdp is not None:
         goals, optimum = goals_of(mdp, truth), truth
         if (fits := discount_of(mdp, truth, gamma)) != gamma:
             optimum = np.asarray(hitting_costs(mdp, goals, gamma=gamma).cost, float)
             messages.append(_other_discount(gamma, fits))
         greedy = act_greedily(mdp, guess, optimum, gamma)
-        found = dataclasses.replace(found, success_rate=greedy.rate, extra_cost=greedy.extra_cost)
+        found |= {"success_rate": greedy.rate, "extra_cost": greedy.extra_cost}
     for message in messages:
         warnings.warn(message, stacklevel=2)
-    result = Score(**vars(dataclasses.replace(found, by_range=parts)))
-    vars(result)["_scored"] = _Scored(guess, truth, mdp, gamma, greedy)
-    return result
+    return Score(**found, by_range=tuple(parts), _scored=_Pairs(guess, truth, mdp, gamma, greedy))
 
 
 def _other_discount(gamma: float, fits: float | None) -> str:
