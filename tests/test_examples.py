@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import spearmanr
 
 from tests.references import square_curvature
 
@@ -30,8 +31,13 @@ def test_recover_model():
 
 def test_score_minigrid():
     found = run("score_minigrid")
-    assert found["score"].spearman > 0.3
-    assert (found["predicted"] >= found["exact"])[np.isfinite(found["exact"])].all()
+    predicted, exact = found["predicted"], np.asarray(found["exact"])
+    pairs = (exact > 0) & np.isfinite(exact)
+    assert (predicted >= exact)[np.isfinite(exact)].all()
+    assert found["score"].spearman == pytest.approx(spearmanr(predicted[pairs], exact[pairs])[0])
+    # The walk is seeded. It takes 323 of the model's 663 single steps, and no step that it lacks.
+    assert ((predicted == 1).sum(), (exact == 1).sum()) == (323, 663)
+    assert found["score"].spearman == pytest.approx(0.388, abs=1e-3)
 
 
 def test_sweep_my_model():

@@ -1,8 +1,10 @@
 """The README and the docs: their code runs, their links hold, and their lists are complete."""
 
+import collections
 import inspect
 import itertools
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,16 +20,47 @@ CODE = {p.name: re.findall(r"```python\n(.*?)```", text, re.S) for p, text in PA
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(name for name in CODE if CODE[name]))
-def test_code_runs_and_prints_what_it_says(page, tmp_path, monkeypatch, capsys):
+def test_code_runs_and_prints_what_it_says(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(CODE[page])
-    exec(code, {})
-    printed = capsys.readouterr().out
-    numbers = [float(x) for x in re.findall(r"\d+\.\d*", printed)]
-    for said in re.findall(r"print\(.*# (True|False|[\d.\[\] ]+)$", code, re.M):
-        assert said in printed or all(
-            pytest.approx(float(x), 1e-3) in numbers for x in said.strip("[]").split()
-        )
+    assert misprints("\n".join(CODE[page])) == []
+
+
+def misprints(code):
+    """The lines that print other values than their comment begins with, or never run."""
+    printed = collections.defaultdict(str)
+
+    def record(*values):
+        printed[sys._getframe(1).f_lineno] += " ".join(map(str, values)) + " "
+
+    def values(text):
+        found = re.findall(r"True|False|\binf\b|\bnan\b|-?\d+\.?\d*(?:e[-+]\d+)?", text)
+        return [x == "True" if x in ("True", "False") else float(x) for x in found]
+
+    exec(code, {"print": record})
+    wrong = []
+    for number, line in enumerate(code.splitlines(), 1):
+        if said := re.search(r"print\(.*# ((About )?(?:True|False|inf|[-\d\[]).*)", line):
+            within = {"abs": 0.005} if said[2] else {"rel": 1e-3}
+            if values(printed[number]) != pytest.approx(values(said[1]), **within):
+                wrong.append((line, printed[number]))
+    return wrong
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "print(1.5)  # 2.5\nprint(2.5)",
+        "print(-2.5)  # 2.5",
+        "print([1.0, 2.0])  # [2. 1.]",
+        "print(12.5)  # 2.5",
+        "print(1)  # True",
+        "print(3.0)  # inf, since it never arrives",
+        "print(0.96)  # About 0.94.",
+        "if False: print(1.0)  # 1.0",
+    ],
+)
+def test_a_misprint_is_caught(code):
+    assert len(misprints(code)) == 1
 
 
 def test_links_lead_to_a_file_and_a_heading():

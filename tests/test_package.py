@@ -10,7 +10,6 @@ import pytest
 
 import hodojax as hj
 from hodojax._runtime import memory
-from tests.processes import python
 
 LAYERS = [
     {"_numerics", "_runtime"},
@@ -91,16 +90,6 @@ def test_kernels_export_for_accelerators_at_full_precision(name, monkeypatch):
     assert "callback" not in program
     products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
     assert all("HIGHEST" in line for line in products)
-
-
-def test_importing_is_light_and_sets_no_flag():
-    code = (
-        "import sys, jax; before = dict(jax.config.values); import hodojax as hj; "
-        "hj.hitting_costs, hj.embed, hj.load, hj.sweep, hj.goal_q_learning, hj.pattern_cost; "
-        "assert before.items() <= jax.config.values.items(); "
-        "assert not {'flax', 'pandas', 'matplotlib', 'plotly', 'xarray'} & set(sys.modules)"
-    )
-    python("-c", code)
 
 
 def test_imports_point_downward():

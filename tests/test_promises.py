@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hodojax as hj
 from hodojax import atari
+from hodojax.jobs import benchmark
 from tests.references import square_costs, square_curvature
 from tests.released import cases, surface
 
@@ -22,6 +23,8 @@ RELEASED = Path(__file__).parent / "released"
 FILES = RELEASED / "files"
 RECORD = json.loads((RELEASED / "record.json").read_text("utf-8"))
 VALUES = RECORD["values"]
+
+pytestmark = pytest.mark.xdist_group("jobs")  # They share the geometry of four points in float64.
 
 
 @pytest.fixture
@@ -131,7 +134,8 @@ def test_results_of_hidden(rerun):
         assert_allclose(saved["between_lower"], 6 - 2 * np.eye(4), 1e-6)
 
 
-def test_results_of_bench(rerun):
+def test_results_of_bench(rerun, monkeypatch):
+    monkeypatch.setattr(benchmark, "_seconds", lambda work: (1.0, work()))  # Each runs once.
     assert files_of("bench").items() <= rerun("bench").items()
     old, new = (json.loads((x / "bench/bench.json").read_text()) for x in (FILES, Path()))
     assert (old["format"], old["version"], new["format"]) == ("hodojax.bench", 1, "hodojax.bench")

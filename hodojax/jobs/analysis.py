@@ -167,8 +167,7 @@ def _solve(
 
 
 def _labelled(source: Source, label: str, kind: Kind, announce: Announce) -> Analysis:
-    announce(f"Solving the goal on {counted(source.mdp.num_states, 'state')}")
-    result, (facts, arrays, lines) = reach_label(source.mdp, label, kind)
+    result, (facts, arrays, lines) = reach_label(source.mdp, label, kind, announce)
     cost, states = arrays["cost"], arrays["goal_states"]
     facts = _basics(source, cost) | kind.facts | facts
     report = source.title, facts, source.lines + lines, arrays | kind.facts, result, _OUTPUT

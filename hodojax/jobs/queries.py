@@ -9,6 +9,7 @@ import numpy as np
 import hodojax as hj
 from hodojax._runtime.arrays import AnyArray
 from hodojax._runtime.checks import check_instance
+from hodojax._runtime.progress import Announce
 from hodojax._runtime.words import Line, counted, listed, percent
 from hodojax.jobs.kinds import EXPECTED, GIVEN_ARRIVAL, Kind, stored
 from hodojax.jobs.report import Facts
@@ -26,7 +27,9 @@ def listed_labels(mdp: hj.MDP) -> str:
     return listed([*map(repr, mdp.labels)], 20)
 
 
-def reach_label(mdp: hj.MDP, label: str, kind: Kind) -> tuple[hj.HittingCosts, Answer]:
+def reach_label(
+    mdp: hj.MDP, label: str, kind: Kind, announce: Announce
+) -> tuple[hj.HittingCosts, Answer]:
     """The costs and the chance of reaching a label from every state, and those at the start."""
     check_instance(label, "goal", str)
     if label not in mdp.labels:
@@ -36,6 +39,7 @@ def reach_label(mdp: hj.MDP, label: str, kind: Kind) -> tuple[hj.HittingCosts, A
     mask = np.asarray(mdp.labels[label])[None]
     weights = np.ones(1) if mdp.initial is None else np.asarray(mdp.initial, float)
     starts = np.flatnonzero(weights)
+    announce(f"Solving the goal on {counted(mdp.num_states, 'state')}")
     chance = jax.device_get(hj.reach_probabilities(mdp, mask))
     costs = {each: each.solve(mdp, mask) for each in dict.fromkeys([EXPECTED, kind])}
     if kind == EXPECTED and len(starts) == 1 and 0 < chance.probability[0, starts[0]] < 1:

@@ -21,6 +21,8 @@ from hodojax.jobs import benchmark
 from tests.processes import python
 from tests.references import square_costs, square_curvature
 
+pytestmark = pytest.mark.xdist_group("jobs")  # They share the geometry of four points in float64.
+
 
 def test_analyze_the_square(hodojax):
     status, out, progress = hodojax("analyze", "square", "--p", "0.6", "--json", "--out", "o")
@@ -123,12 +125,12 @@ def test_sweep_the_square(hodojax):
 
 
 def test_sweep_slip(hodojax, tmp_path):
-    (tmp_path / "two.txt").write_text("..#.")
-    status, out, _ = hodojax("sweep", "two.txt", "--to", "0.4", "--points", "3", "--diagonal")
+    (tmp_path / "row.txt").write_text("....#.")
+    status, out, _ = hodojax("sweep", "row.txt", "--to", "0.4", "--points", "3", "--diagonal")
     assert (status, out.splitlines()[1].split()[0]) == (0, "Pricing")
     assert len(glob.glob("hodojax-out/sweep-*.zarr")) == 1
     table = pandas.read_csv("hodojax-out/sweep.csv")
-    assert_allclose(table.mean_cost, 1 / (1 - np.array([0, 0.2, 0.4])))
+    assert_allclose(table.mean_cost, 5 / 3 / (1 - np.array([0, 0.2, 0.4])))
 
 
 def test_learn_the_square(hodojax):
@@ -141,9 +143,10 @@ def test_learn_the_square(hodojax):
 
 
 def test_learn_from_a_file_of_transitions(hodojax, tmp_path):
-    (tmp_path / "t.csv").write_text("state,action,next_state\n0,0,1\n1,0,0\n1,1,2\n3,0,1\n")
+    steps = "0,0,1", "1,0,2", "2,0,3", "3,0,0", "1,1,4", "5,0,1"  # A ring, a way out and a way in.
+    (tmp_path / "t.csv").write_text("state,action,next_state\n" + "\n".join(steps))
     assert hodojax("learn", "t.csv", "--steps", "9000")[0] == 0
-    assert_allclose(np.load("hodojax-out/learned.npz")["cost"][2], [2, 1, 0, 2], 1e-4)
+    assert_allclose(np.load("hodojax-out/learned.npz")["cost"][4], [2, 1, 4, 3, 0, 2], 1e-4)
 
 
 def test_bisim(hodojax):

@@ -36,13 +36,15 @@ state 2
 \taction 0
 \t\t2 : 1
 """
-STEPS = abs(np.arange(3)[:, None] - np.arange(3))
+STEPS = abs(np.arange(4)[:, None] - np.arange(4))
+
+pytestmark = pytest.mark.xdist_group("jobs")  # They share the geometry of four points in float64.
 
 
 def corridor(risk=0.0, costs=1.0):
-    """Three cells in a row. Each step may fall into a fourth state, a trap."""
-    moves = np.array([[0, 1], [0, 2], [1, 2], [3, 3]])
-    successors = np.stack([moves, np.full_like(moves, 3)], -1)
+    """Four cells in a row. Each step may fall into a fifth state, a trap."""
+    moves = np.array([[0, 1], [0, 2], [1, 3], [2, 3], [4, 4]])
+    successors = np.stack([moves, np.full_like(moves, 4)], -1)
     chances = np.broadcast_to([1 - risk, risk], successors.shape)
     return hj.MDP.from_successors(successors, chances, costs=costs)
 
@@ -50,29 +52,29 @@ def corridor(risk=0.0, costs=1.0):
 def test_where_runs_can_fail_the_geometry_is_given_arrival(x64):
     found = hj.analyze(corridor(0.25))
     assert found.facts["kind"] == "given-arrival"
-    assert found.facts["risky_pairs"] == 6
-    assert_allclose(found.cost[:3, :3], np.where(STEPS, np.inf, 0))
+    assert found.facts["risky_pairs"] == 12
+    assert_allclose(found.cost[:4, :4], np.where(STEPS, np.inf, 0))
     assert_array_equal(found.arrays["cost"], found.cost)
-    assert_allclose(found.arrays["given_arrival_cost"][:3, :3], STEPS)
-    assert_allclose(found.arrays["chance"][:3, :3], 0.75**STEPS)
-    assert_array_equal(found.embedded_states, range(4))
-    assert_array_equal(found.arrays["one_way_states"], [3])
-    points = found.embedding.points[:3]
+    assert_allclose(found.arrays["given_arrival_cost"][:4, :4], STEPS)
+    assert_allclose(found.arrays["chance"][:4, :4], 0.75**STEPS)
+    assert_array_equal(found.embedded_states, range(5))
+    assert_array_equal(found.arrays["one_way_states"], [4])
+    points = found.embedding.points[:4]
     assert_allclose(cdist(points, points), STEPS, atol=1e-4)
     assert "risks a trap" in dict(found.lines)["Reach"]
 
 
 def test_the_successor_distance_pays_for_the_risk(x64):
     found = hj.analyze(corridor(0.25), kind="successor", gamma=0.75)
-    assert_allclose(found.arrays["successor_cost"][:3, :3], 2 * STEPS)
+    assert_allclose(found.arrays["successor_cost"][:4, :4], 2 * STEPS)
     assert np.isinf(found.cost[0, 1])
 
 
 def test_learn_plans_on_counts_for_another_kind(x64):
-    found = jobs.learn(corridor(0.25), kind="successor", gamma=0.75, num_steps=80_000)
+    found = jobs.learn(corridor(0.25), kind="successor", gamma=0.75, num_steps=200_000)
     assert found.facts["method"] == "counted-model"
-    assert_allclose(found.arrays["exact"][:3, :3], 2 * STEPS)
-    assert 1e-5 < abs(found.arrays["cost"][:3, :3] - 2 * STEPS).max() < 0.1
+    assert_allclose(found.arrays["exact"][:4, :4], 2 * STEPS)
+    assert 1e-5 < abs(found.arrays["cost"][:4, :4] - 2 * STEPS).max() < 0.1
     assert "Q-learning was not used" in dict(found.lines)["Learned"]
     with pytest.raises(ValueError, match="textbook"):
         jobs.learn(corridor(), kind="luckiest", textbook=True)
@@ -81,10 +83,10 @@ def test_learn_plans_on_counts_for_another_kind(x64):
 @pytest.mark.parametrize("right", [0.0, 1.0])
 @pytest.mark.parametrize("job", ["analyze", "learn", "bisim"])
 def test_free_steps_break_no_job(x64, tmp_path, job, right):
-    found = getattr(jobs, job)(corridor(costs=np.tile([0.0, right], (4, 1))))
+    found = getattr(jobs, job)(corridor(costs=np.tile([0.0, right], (5, 1))))
     assert len(found.save(tmp_path)) == 3
     if job != "bisim":
-        assert_allclose(found.arrays["cost"][:3, :3], right * np.tril(STEPS))
+        assert_allclose(found.arrays["cost"][:4, :4], right * np.tril(STEPS))
 
 
 def test_a_label_gets_its_value_at_the_start(hodojax, tmp_path):
@@ -158,7 +160,7 @@ def test_a_job_whose_costs_alone_would_fit_is_refused_at_once(monkeypatch):
         hj.analyze(hj.envs.gridworld(np.zeros((110, 110), bool)), goals=12_000)
 
 
-def test_goals_may_be_named_as_states():
-    found = hj.analyze("square", p=0.6, goals=[3, 0])
-    assert found.goals.tolist() == [0, 3]
-    np.testing.assert_allclose(found.cost[0], [0, 1, 1, 1 / 0.6], 1e-5)
+def test_goals_may_be_named_as_states(x64):
+    found = hj.analyze("ring", goals=[18, 0, 6, 12, 0])
+    assert found.goals.tolist() == [0, 6, 12, 18]
+    assert_allclose(found.cost[0], np.minimum(np.arange(24), 24 - np.arange(24)))

@@ -21,6 +21,8 @@ from hodojax.jobs.workloads import WORKLOADS
 from tests.processes import python
 from tests.references import square_costs, square_curvature
 
+pytestmark = pytest.mark.xdist_group("jobs")  # They share the geometry of four points in float64.
+
 
 def test_analyze_gives_what_the_command_gives(hodojax, x64, capsys):
     found = hj.analyze("square", p=0.6)
@@ -65,6 +67,7 @@ LIGHT = """
 import sys, jax
 before = dict(jax.config.values)
 import hodojax as hj
+hj.hitting_costs, hj.embed, hj.load, hj.sweep, hj.score, hj.goal_q_learning, hj.pattern_cost
 assert hj.analyze([[0, 1], [1, 0]]).facts["dtype"] == "float32"
 hj.jobs.bench
 assert before.items() <= jax.config.values.items()
@@ -76,7 +79,7 @@ assert not {"orbax", "pandas", "xarray", "ale_py"} & set(sys.modules)
 """
 
 
-def test_a_job_sets_no_flag_and_loads_only_what_it_needs():
+def test_imports_and_jobs_set_no_flag_and_load_only_what_they_need():
     python("-c", LIGHT)
 
 

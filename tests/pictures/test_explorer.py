@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -15,6 +16,8 @@ from tests.references import square_costs, teleport_maze
 
 LOCAL = "file:", "blob:", "data:"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+pytestmark = pytest.mark.xdist_group("jobs")  # They share the geometry of four points in float64.
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +56,8 @@ def page_of(mdp, goals=None):
     solved = hj.hitting_costs(mdp, goals)
     cost, policy = np.asarray(solved.cost), np.asarray(solved.policy)
     shown = Distances("Cost", cost, goals, policy, mdp, mdp.state_names)
-    return explorer.explorer_page("Test", [], shown, measure_shape(square_costs(0.8)))
+    with jax.enable_x64():
+        return explorer.explorer_page("Test", [], shown, measure_shape(square_costs(0.8)))
 
 
 @pytest.fixture(scope="module")
@@ -146,9 +150,10 @@ def test_an_undertrained_run_shows_where_it_is_wrong(hodojax, show, tmp_path):
     assert abs(error) > 1
 
 
-def test_a_scores_page_has_its_verdict_and_errors(show):
+def test_a_scores_page_has_its_verdict_and_errors(show, x64):
     maze = teleport_maze()
-    lucky, exact = (hj.hitting_costs(maze, kind=kind).cost for kind in ("luckiest", "expected"))
+    goals = maze.locate([(1, 1), (7, 1), (5, 10), (7, 10)])
+    lucky, exact = (hj.hitting_costs(maze, goals, kind=k).cost for k in ("luckiest", "expected"))
     page = show(hj.score(lucky, exact, maze).explorer())
     expect(page.locator("#verdict")).to_contain_text("nearest to the luckiest distance")
     page.select_option("#layer", "Error")

@@ -8,6 +8,8 @@ from scipy import stats
 import hodojax as hj
 from tests.references import square_costs, teleport_maze
 
+pytestmark = pytest.mark.xdist_group("scoring")
+
 
 def test_figures_against_scipy_with_ties_and_infinities():
     rng = np.random.default_rng(0)
@@ -53,7 +55,11 @@ def test_acting_greedily():
 
 
 MAZE = teleport_maze()
-EXACT = np.asarray(hj.hitting_costs(MAZE).cost)
+
+
+@pytest.fixture(scope="module")
+def exact():
+    return np.asarray(hj.hitting_costs(MAZE).cost)
 
 
 @pytest.mark.parametrize("paired", [False, True])
@@ -79,25 +85,25 @@ def test_no_scale_does_better_than_the_best():
     assert hj.score(exact * ratio, exact).rescaled_error == pytest.approx(least, abs=1e-5)
 
 
-def test_discounted_costs_need_their_gamma():
+def test_discounted_costs_need_their_gamma(exact):
     discounted = hj.hitting_costs(MAZE, gamma=0.99).cost
     with pytest.warns(UserWarning, match=r"Pass gamma=0\.99\."):
         mistaken = hj.score(discounted, discounted, MAZE)
-    plain = hj.score(discounted, EXACT, MAZE)
+    plain = hj.score(discounted, exact, MAZE)
     assert mistaken.extra_cost == pytest.approx(plain.extra_cost, abs=1e-5)
     np.testing.assert_allclose(mistaken.success, plain.success)
     found = hj.score(discounted, discounted, MAZE, gamma=0.99)
     assert (found.success_rate, found.extra_cost) == pytest.approx((1, 0), abs=1e-5)
 
 
-@pytest.mark.parametrize("values", [-EXACT, 0.9**EXACT])
-def test_values_are_noticed(values):
+@pytest.mark.parametrize("values", [np.negative, lambda cost: 0.9**cost])
+def test_values_are_noticed(exact, values):
     with pytest.warns(UserWarning, match="values and not costs"):
-        hj.score(values, EXACT)
+        hj.score(values(exact), exact)
 
 
-def test_a_lucky_distance_fails_and_is_not_called_cheap():
-    found = hj.score(hj.hitting_costs(MAZE, kind="luckiest").cost, EXACT, MAZE)
+def test_a_lucky_distance_fails_and_is_not_called_cheap(exact):
+    found = hj.score(hj.hitting_costs(MAZE, kind="luckiest").cost, exact, MAZE)
     start, near, goal, sealed = MAZE.locate([(7, 1), (5, 10), (7, 10), (1, 7)])
     # It heads for a portal, sees the sealed cell among the exits, and turns back for ever.
     assert (found.success[goal, start], found.success[goal, near]) == (0, 1)
@@ -113,21 +119,21 @@ def test_a_lucky_distance_fails_and_is_not_called_cheap():
 @pytest.mark.parametrize(
     ("kind", "gamma"), [("expected", 1), ("expected", 0.9), ("successor", 0.8), ("luckiest", 1)]
 )
-def test_the_kind_is_found_through_noise_and_scale(kind, gamma):
-    noise = np.random.default_rng(0).normal(20, 0.4, EXACT.shape)
-    found = hj.score(noise * hj.hitting_costs(MAZE, kind=kind, gamma=gamma).cost, EXACT, MAZE)
+def test_the_kind_is_found_through_noise_and_scale(exact, kind, gamma):
+    noise = np.random.default_rng(0).normal(20, 0.4, exact.shape)
+    found = hj.score(noise * hj.hitting_costs(MAZE, kind=kind, gamma=gamma).cost, exact, MAZE)
     assert (found.kind, found.kind_gamma) == (kind, gamma)
 
 
-def test_noise_is_no_kind():
-    found = hj.score(np.random.default_rng(0).random(EXACT.shape), EXACT, MAZE)
+def test_noise_is_no_kind(exact):
+    found = hj.score(np.random.default_rng(0).random(exact.shape), exact, MAZE)
     assert found.kind is None
     assert len(hj.score([1, 2, 4], [1, 2, 3]).plot().axes) == 3
 
 
 @pytest.mark.filterwarnings("ignore:.*left out")
 @pytest.mark.parametrize("other", [{"gamma": 0.5}, {"kind": "luckiest"}])
-def test_an_optimal_agent_wastes_nothing_whatever_exact_holds(other):
+def test_an_optimal_agent_wastes_nothing_whatever_exact_holds(exact, other):
     with pytest.warns(UserWarning, match="does not hold this model's expected costs"):
-        found = hj.score(EXACT, hj.hitting_costs(MAZE, **other).cost, MAZE)
+        found = hj.score(exact, hj.hitting_costs(MAZE, **other).cost, MAZE)
     assert (found.success_rate, found.extra_cost) == pytest.approx((1, 0), abs=1e-4)
