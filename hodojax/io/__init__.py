@@ -3,7 +3,8 @@
 - `models`: `load` and `save`, which pick `cassandra`, `maps`, `prism` or `storm` by the
   extension. The last two read their text with `lines`, and build their models with `explicit`.
   `parts` finds the files that belong to a `.tra`.
-- `distances`, `transitions`: the two kinds of table, whose cells `tables` reads.
+- `distances`, `transitions`: the two kinds of table, whose cells `tables` reads. `printouts`
+  turns the distances that PHYLIP, MEGA and R print into rows of cells.
 - `gymnasium`, `minigrid`, `ogbench`: models of environments, which `live` checks by playing.
 - `reading`: what all of them share.
 """

@@ -1,12 +1,13 @@
 """Tables of text, as spreadsheets and scripts save them.
 
-`np.loadtxt` converts the numbers. It and pandas cannot find a table among titles and notes, or read
-rows of unequal length, so the rows are split here.
+A file comes as rows, so that a reader can find its table among titles and notes. pandas then reads
+the rows that it keeps.
 """
 
 import csv
+import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -14,14 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hodojax._runtime.checks import check_choice
+from hodojax.io.reading import open_text
 
 MISSING = "", "NA", "NaN", "nan"
-_NUMBER = re.compile(r"[+-]?([.,]?\d[\d.,]*(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE)
-_GROUPED = {
-    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{mark}]\d*)?")
-    for mark, group in (".,", ",.")
-}
-_DOUBTFUL = r"[+-]?[1-9]\d?\d?[.,]\d{3}"
+NUMBER = r"[+-]?(?:[.,]?\d[\d., ]*(?:[eE][+-]?\d+)?|(?i:inf|infinity))"
+is_number = re.compile(NUMBER).fullmatch
+
+_TYPESET = re.compile(r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))|((?<!\w)−|(?<=\d[eE])−)")
+_PLAIN = re.compile(r"|NA|NaN|nan|[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.I | re.A)
+_FLAG = re.compile(r"\b(?:(true)|false)\b", re.IGNORECASE)
+# A number whose mark cannot be one that sets off thousands.
+_TELLING = re.compile(r"(?<![^\t])(?! *[+-]?[1-9]\d?\d?[.,]\d{3} *(?![^\t]))[^\t.,]*[.,][^\t]*")
 
 
 class Row(NamedTuple):
@@ -44,12 +48,22 @@ class Row(NamedTuple):
 
     @property
     def width(self) -> int:
-        return self.text.count("\t") + 1
+        return self.text.count("\t") + bool(self.text)
+
+
+class _Stream(io.TextIOBase):
+    """Texts as one file, without a copy of them all."""
+
+    def __init__(self, texts: Iterator[str]) -> None:
+        self._texts = texts
+
+    def read(self, _size: int | None = None) -> str:
+        return next(self._texts, "")
 
 
 def find_separator(path: Path) -> str:
     """The separator that the first lines have in common. A space stands for any run of blanks."""
-    with path.open(encoding="utf-8-sig") as file:
+    with open_text(path) as file:
         lines = [re.sub(r'"[^"]*"', '""', line[:2000])[:200] for line in islice(file, 200)]
     lines = [line.strip(" \n") for line in lines if line.strip()]
     # A comma may be a decimal mark, so any other separator that most lines hold comes first.
@@ -61,104 +75,80 @@ def find_separator(path: Path) -> str:
 
 
 def read_rows(path: Path, separator: str) -> Iterator[Row]:
-    """The rows that are not blank."""
-    with path.open(encoding="utf-8-sig") as file:
-        lines = enumerate(file, 1)
+    """The rows that are not blank, with plain minus signs and no thin spaces in their numbers."""
+
+    def plain(line: str) -> str:
+        line = line.replace("\0", "?")  # pandas would end a number there.
+        line = line if line.isascii() else _TYPESET.sub(lambda found: "-" * bool(found[1]), line)
+        return " ".join(line.split()) if separator == " " else line
+
+    with open_text(path) as file:
+        lines = enumerate(map(plain, file), 1)
         for number, line in lines:
-            line = _plainly_typed(line, separator)
-            if separator == " ":
-                line = " ".join(line.split())
-            elif separator != "\t":
-                line = line.replace("\t", " ")
-            if '"' not in line:
-                text = line.replace(separator, "\t")
-            else:  # Only the part up to the last quote needs the slower CSV reader.
-                end = -1 if line.count('"') % 2 else line.find(separator, line.rindex('"'))
-                head, tail = (line, "") if end < 0 else (line[:end], line[end:])
-                more = (line for _, line in lines if not tail)  # A quoted cell may span lines.
-                reader = csv.reader(chain([head], more), delimiter=separator, skipinitialspace=True)
+            if '"' in line:  # A quoted cell may hold a separator, or span lines.
+                record = chain([line], (more for _, more in lines))
                 try:
-                    cells = [cell.replace("\t", " ") for cell in next(reader)]
+                    cells = next(csv.reader(record, delimiter=separator, skipinitialspace=True))
                 except csv.Error as error:
                     raise ValueError(f"Line {number} is not CSV ({error}).") from error
-                text = "\t".join(cells) + tail.replace(separator, "\t")
-            if text := text.rstrip():
+                line = "\0".join(cells).replace("\t", " ").replace("\n", " ").replace("\0", "\t")
+            elif separator != "\t":
+                line = line.replace("\t", " ").replace(separator, "\t")
+            if text := line.rstrip():
                 yield Row(number, text)
 
 
-def _plainly_typed(line: str, separator: str) -> str:
-    """The line with plain minus signs in its numbers, and no spaces between their thousands."""
-    by_blanks = separator in " \t"
-    if line.isascii() and (by_blanks or " " not in line):
-        return line
-    edge = rf'"\t\n{re.escape(separator)}' + " " * by_blanks
-    gap = "[\u00a0\u2009\u202f" + " " * (not by_blanks) + "]"
-    grouped = rf"(?<![^{edge}]) *[-+]?[1-9]\d{{0,2}}({gap}\d{{3}})+(?=([.,]\d*)? *(?![^{edge}]))"
-    line = re.sub(rf"((?<![^{edge} ])|(?<=\d[eE]))−(?=[\d.,])", "-", line)
-    return re.sub(grouped, lambda found: re.sub(gap, "", found[0]), line)
+def read_numbers(
+    rows: list[Row], width: int, decimal: str | None, flags: bool = False
+) -> np.ndarray:
+    """[rows, width] floats, NaN where a cell is missing. With no `decimal` mark, it is found.
 
-
-def is_number(cell: str) -> bool:
-    """Whether a cell reads as a number with either decimal mark."""
-    return bool(_NUMBER.fullmatch(cell))
-
-
-def parse_numbers(
-    texts: Sequence[str], line_of: Callable[[int, int], int], decimal: str | None
-) -> Iterator[np.ndarray]:
-    """The floats in each text of cells joined by tabs, NaN where they are missing.
-
-    Args:
-        line_of: the line of the file that holds cell j of text i.
-        decimal: "." or ",", or None to work it out.
+    A `width` of 1 puts all the cells in one column. With `flags`, true is 1 and false is 0.
     """
-    if decimal is not None:
-        check_choice(decimal, "decimal", (".", ","))
-    mark = decimal or _decimal_mark(texts, line_of)
-    group = "." if mark == "," else ","
+    import pandas as pd  # type: ignore[import-untyped]
 
-    def parse(i: int, j: int, cell: str) -> float:
-        try:
-            if group in cell and not _GROUPED[mark].fullmatch(cell):
-                raise ValueError(cell)
-            return np.nan if cell in MISSING else float(cell.replace(group, "").replace(mark, "."))
-        except ValueError:
-            line = line_of(i, j)
-            raise ValueError(f"Line {line} holds {cell!r} where a number belongs.") from None
+    mark = _decimal_mark(rows) if decimal is None else decimal
+    check_choice(mark, "decimal", (".", ","))
+    group = ".,".replace(mark, "")
+    grouped = re.compile(rf"(?<![^\t\n+-])[1-9]\d?\d?([{group} ]\d{{3}})+(?![^\t\n{mark}])")
 
-    for i, text in enumerate(texts):
-        values = None if group in text else _plain_numbers(text.replace(mark, "."))
-        if values is None:
-            cells = text.split("\t") if text else []
-            values = np.array([parse(i, j, cell.strip()) for j, cell in enumerate(cells)])
-        yield values
+    def plain(text: str) -> str:
+        if not text.isascii():  # Full-width digits.
+            text = re.sub(r"\d", lambda found: str(int(found[0])), text)
+        if flags:
+            text = _FLAG.sub(lambda found: "1" if found[1] else "0", text)
+        if group in text or " " in text:
+            text = re.sub(r" +(?![^\t\n])|(?<![^\t\n]) +", "", text)
+            text = grouped.sub(lambda found: re.sub(r"\D", "", found[0]), text).replace(group, "?")
+        return text.replace(mark, ".")
 
-
-def _plain_numbers(text: str) -> np.ndarray | None:
-    """The quick way, or None for a text that must be read cell by cell."""
-    filled = text.lstrip("\t")  # An upper triangle begins with empty cells.
-    text = "nan\t" * (len(text) - len(filled)) + filled
+    step = 1 + 2**12 // width
+    blocks = ("".join(f"{x.text}\n" for x in rows[i : i + step]) for i in range(0, len(rows), step))
+    stream = _Stream(plain(x.replace("\t", "\n") if width == 1 else x) for x in blocks)
+    layout: dict = {"names": range(width), "skip_blank_lines": False, "quoting": csv.QUOTE_NONE}
     try:
-        text = text.replace("NA", "nan") if "N" in text else text
-        return np.loadtxt([text], delimiter="\t", comments=None, ndmin=1) if text.strip() else None
-    except ValueError:
-        return None
+        return pd.read_csv(
+            stream, sep="\t", dtype=float, na_values=MISSING, keep_default_na=False, **layout
+        ).to_numpy(copy=True)
+    except ValueError as error:
+        for line, cell in ((row.line, cell) for row in rows for cell in row.cells):
+            if not _PLAIN.fullmatch(plain(cell)):
+                raise ValueError(f"Line {line} holds {cell!r} where a number belongs.") from error
+        raise
 
 
-def _decimal_mark(texts: Sequence[str], line_of: Callable[[int, int], int]) -> str:
+def _decimal_mark(rows: list[Row]) -> str:
     """The mark that some number proves. Where none does, 1.234 is a fraction and 1,234 is asked."""
-    marked = [(i, text) for i, text in enumerate(texts) if "." in text or "," in text]
-    proof = re.compile(rf"\t(?! *{_DOUBTFUL} *\t)[^\t.,]*[.,][^\t]*")
-    for _, text in marked:
-        if found := proof.search(f"\t{text}\t"):
-            last = max(".,", key=found[0].rfind)
-            return last if found[0].count(last) == 1 else ".,".replace(last, "")
-    for i, text in marked[:1]:
-        j, cell = next((j, c) for j, c in enumerate(text.split("\t")) if "." in c or "," in c)
+    marked = [row for row in rows if "." in row.text or "," in row.text]
+    for found in filter(None, (_TELLING.search(row.text) for row in marked)):
+        last = max(".,", key=found[0].rfind)
+        return last if found[0].count(last) == 1 else ".,".replace(last, "")
+    for row in marked[:1]:
+        cell = next(cell for cell in row.cells if "." in cell or "," in cell)
         # Dots that group thousands leave the numbers below 1,000 without one.
-        if "," in cell or any(re.search(r"\t *[1-9]\d\d *\t", f"\t{each}\t") for each in texts):
+        if "," in cell or any(re.search(r"\t *[1-9]\d\d *\t", f"\t{x.text}\t") for x in rows):
             raise ValueError(
-                f"Line {line_of(i, j)} holds {cell.strip()!r}, whose mark may set off decimals or "
-                "thousands. Give the decimal mark: '.' or ','."
+                f"Line {row.line} holds {cell!r}, whose mark may set off decimals or thousands. "
+                "Give the decimal mark: '.' or ','."
             )
     return "."

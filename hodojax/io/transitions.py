@@ -1,8 +1,8 @@
 """Recordings in files."""
 
-import re
 import zipfile
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from hodojax.experience.columns import FLAGS, Renamed, is_recording, meaning, na
 from hodojax.experience.episodes import as_transitions, from_columns
 from hodojax.experience.transitions import Transitions
 from hodojax.io.reading import naming
-from hodojax.io.tables import Row, find_separator, is_number, parse_numbers, read_rows
+from hodojax.io.tables import Row, find_separator, is_number, read_numbers, read_rows
 
 _WITHOUT_HEADER = "state", "action", "next_state"
 _RANGES = {"rewards": (np.inf, "a number")} | dict.fromkeys(FLAGS, (2, "0 or 1"))
@@ -67,26 +67,18 @@ def _table(path: Path, renamed: Renamed, decimal: str | None) -> dict[str, np.nd
     if wide := [row for row in body if row.width > len(header)]:
         raise ValueError(f"Line {wide[0].line} has more cells than the header has names.")
     names, found = sources(header, renamed), dict.fromkeys(header, np.zeros(0))
-    texts = _column_texts(body, len(header), [header.index(name) for name in names.values()])
-    numbers = parse_numbers(texts, lambda _, j: body[j].line, decimal)
-    for (usual, name), values, text in zip(names.items(), numbers, texts, strict=True):
+    if len(names) < len(header):
+        pick, padding = itemgetter(*map(header.index, names.values())), "\t" * len(header)
+        body = [Row(x.line, "\t".join(pick((x.text + padding).split("\t")))) for x in body]
+    numbers = read_numbers(body, len(names), decimal, flags=True)
+    for i, ((usual, name), values) in enumerate(zip(names.items(), numbers.T, strict=True)):
         top, wanted = _RANGES.get(usual, (2**31, "a whole number from 0"))
         whole = (usual == "rewards") | ((values >= 0) & (values == values.round()))
         if (bad := ~(whole & (abs(values) < top))).any():
-            line, cell = body[bad.argmax()].line, text.split("\t")[bad.argmax()].strip()
+            line, cell = body[bad.argmax()].line, "".join(body[bad.argmax()].cells[i : i + 1])
             raise ValueError(f"The {name} on line {line} is {cell!r}; it must be {wanted}.")
         found[name] = values if usual == "rewards" else values.astype(np.int32)
     return found
-
-
-def _column_texts(rows: list[Row], width: int, wanted: list[int]) -> list[str]:
-    """The cells of each wanted column, joined by tabs, with true and false as 1 and 0."""
-    cells = "\t".join(row.text + "\t " * (width - row.width) for row in rows).split("\t")
-    texts = ["\t".join(cells[i::width]) or " " for i in wanted]
-    for word, digit in (("true", "1"), ("false", "0")):
-        flag = re.compile(rf"\b{word}\b", re.IGNORECASE)
-        texts = [flag.sub(digit, text) if word in text.lower() else text for text in texts]
-    return texts
 
 
 def _dissect(rows: list[Row], renamed: Renamed) -> tuple[list[str], list[Row]]:

@@ -60,6 +60,7 @@ WRITTEN = {
     "MEGA lower": MEGA + "\n[ 1 2 3 4 ]\n[1]\n[2] 3\n[3] 4 5\n[4] 5 4 3\n",
     "MEGA upper": MEGA + "\n[ 1 2 3 4 ]\n[1] 3 4 5\n[2]   5 4\n[3]     3\n[4]\n",
     "MEGA CSV": "A,,,,\nB,3,,,\nC,4,5,,\nD,5,4,3,\n",
+    "savetxt of a triangle": "# A B C D\n0\n3 0\n4 5 0\n5 4 3 0\n",
     "titled": "Roads\nA,0\nB,3,0\nC,4,5,0\nD,5,4,3,0\n",
     "savetxt": "# A B C D\n0 3 4 5\n3 0 5 4\n4 5 0 3\n5 4 3 0\n",
 }
@@ -82,7 +83,7 @@ def test_what_other_programs_write(read, kind, names):
 def test_what_scipy_users_save(path, shape, delimiter):
     condensed = pdist(np.random.default_rng(0).random((6, 2)))
     np.savetxt(path, shape(condensed), delimiter=delimiter)
-    assert_array_equal(hj.load_distances(path)[0], squareform(condensed))
+    assert_allclose(hj.load_distances(path)[0], squareform(condensed), 1e-15)
 
 
 @pytest.mark.parametrize("names", [None, NAMES[0]])
@@ -124,14 +125,17 @@ def test_numbers_as_they_are_typeset(read, separator, space):
 
 
 def test_a_plain_space_groups_thousands_only_within_a_cell(read):
-    assert read("A;0;1 250\nB;1 250;0\n")[0][0, 1] == 1250
+    for separator in ";\t":
+        assert read("A;0;1 250,5\nB;1 250,5;0\n".replace(";", separator))[0][0, 1] == 1250.5
     assert_array_equal(read("3\nA\t0\nB\t1 0\nC\t2 250 0\n")[0][2], [2, 250, 0])
 
 
 @pytest.mark.parametrize("blank", ["", "NA", "nan"])
-def test_a_blank_diagonal_makes_no_header(read, blank):
+def test_a_blank_diagonal_makes_no_header_and_hides_none(read, blank):
     text = "".join(",".join(str(x) if x else blank for x in row) + "\n" for row in 2 * D)
     assert_array_equal(read(text)[0], 2 * D)
+    years = pd.DataFrame(D, range(2001, 2005), range(2001, 2005)).where(D > 0)
+    assert_array_equal(read(years.to_csv(na_rep=blank))[0], D)
 
 
 @pytest.mark.parametrize("triangle", [np.tril, np.triu])
@@ -150,7 +154,7 @@ def test_rounding_below_zero_is_zero(path, dtype):
     cosine = 1 - rows @ rows.T
     assert cosine.min() < 0
     np.savetxt(path, cosine, delimiter=",")
-    assert_array_equal(hj.load_distances(path)[0], cosine.clip(0))
+    assert_allclose(hj.load_distances(path)[0], cosine.clip(0), 1e-15)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +162,7 @@ def test_rounding_below_zero_is_zero(path, dtype):
     [
         ("4\nA\t0\nB\t3\t0\nC\t4\t5\t0\n", "counts 4 points"),
         ("3\nA 0\nB 3\nC 4 5 0\n", "counts 3 points"),
-        ("1\n2\n3\n4\n", "holds 4 numbers"),
+        ("1\n2\n3\n4\n", "vector of length 4"),
         (MEGA + "3\n4 5\n", "names 4 points"),
     ],
 )

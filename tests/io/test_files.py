@@ -231,5 +231,5 @@ def test_unlabelled_distances_are_not_taken_for_labels(tmp_path):
     (tmp_path / "d.csv").write_text("0,0,1\n0,0,1\n1,1,0\n")
     assert hj.load_distances(tmp_path / "d.csv")[0].shape == (3, 3)
     (tmp_path / "d.csv").write_text("3\n4,5\n6,7,8\n")
-    with pytest.raises(ValueError, match="to itself"):
+    with pytest.raises(ValueError, match="diagonal must be 0"):
         hj.load_distances(tmp_path / "d.csv")
