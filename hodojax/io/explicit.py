@@ -1,6 +1,6 @@
 """What the models of Storm and PRISM have in common: their types, rewards and labels."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -54,10 +54,17 @@ def chosen(names: Collection[str], wanted: RewardModel) -> str | None:
     raise ValueError(f"It has no reward model {wanted!r}; it has {listed or 'none'}.")
 
 
-def check_labels(count: int, num_states: int) -> None:
-    """Each label takes a mask."""
-    what = f"{count:,} labels on {num_states:,} states"
-    require_memory(3.0 * count * num_states, what, "Export fewer labels.")
+def label_masks(
+    codes: np.ndarray, words: Iterable[Iterable[str]], size: int, declared: Iterable[str] = ()
+) -> dict[str, np.ndarray]:
+    """Which lines have each label, if line i has the labels `words[codes[i]]`."""
+    holders: dict[str, list[int]] = {name: [] for name in declared}
+    for code, labels in enumerate(words):
+        for label in labels:
+            holders.setdefault(label, []).append(code)
+    what = f"{len(holders):,} labels on {size:,} states"
+    require_memory(3.0 * len(holders) * size, what, "Export fewer labels.")
+    return {name: np.isin(codes, own, kind="table") for name, own in holders.items()}
 
 
 def costs_origin(name: str | None, wanted: RewardModel, files: Collection[str] = ()) -> str:

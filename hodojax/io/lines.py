@@ -1,8 +1,10 @@
 """Long files of one record to a line, read a block at a time. NumPy converts the numbers."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,11 +59,8 @@ class Lines(NamedTuple):
         table = read(self.texts, fractions) if table is None else table
         if table is not None:
             return [table[f"{i}"].copy() for i in used]
-        low, high = 0, len(self.texts)
-        while high - low > 1:
-            middle = (low + high) // 2
-            fails = read(self.texts[low:middle], fractions) is None
-            low, high = (low, middle) if fails else (middle, high)
+        ends = range(1, len(self.texts) + 1)
+        low = bisect_left(ends, True, key=lambda end: read(self.texts[:end], fractions) is None)
         if "[" in self.texts[low]:
             raise self.error(low, "Models with intervals cannot be read; export a plain one.")
         raise self.error(low, f"Expected {wanted}.")
@@ -98,12 +97,10 @@ class Distinct:
     """Numbers for texts, so that one that is repeated is parsed only once."""
 
     def __init__(self) -> None:
-        self.known: dict[str, int] = {}
+        self.known = defaultdict[str, int](count().__next__)
         self.parts = [np.zeros(0, np.int32)]
 
     def add(self, texts: list[str]) -> None:
-        for text in dict.fromkeys(texts):
-            self.known.setdefault(text, len(self.known))
         self.parts.append(np.fromiter(map(self.known.__getitem__, texts), np.int32, len(texts)))
 
     @property

@@ -139,14 +139,13 @@ def _all_rewards(
     for part in parts:
         with naming(part.path.name):
             paid = _rewards(part, sizes, P, keys)
-        other, known = (
-            found.setdefault(part.of_states, (part, paid)) if paid.any() else (part, paid)
-        )
-        if not np.array_equal(known, paid, equal_nan=True):
-            raise ValueError(
-                f"{other.path.name} and {part.path.name} differ, and claim to hold the same "
-                "rewards; remove or rename one."
-            )
+        if paid.any():
+            other, known = found.setdefault(part.of_states, (part, paid))
+            if not np.array_equal(known, paid, equal_nan=True):
+                raise ValueError(
+                    f"{other.path.name} and {part.path.name} differ, and claim to hold the same "
+                    "rewards; remove or rename one."
+                )
     of_states = found[True][1] if True in found else np.zeros(P.shape[1])
     return of_states, found[False][1] if False in found else np.zeros(len(keys))
 
@@ -195,7 +194,6 @@ def _labels(head: Part, size: int) -> dict[str, np.ndarray]:
         skip = head.number if names else 0
     if not skip:
         raise ValueError('It must declare its labels, as in 0="init" or from #DECLARATION to #END.')
-    explicit.check_labels(len(names), size)
     tails, parts = Distinct(), [np.zeros(0, int)]
     for lines in blocks(head.path, "#", skip, head.last):
         found = re.findall(r"^(\d{1,10}(?![^\s:]))?[ \t]*:?(.*)", "\n".join(lines.texts), re.M)
@@ -203,14 +201,8 @@ def _labels(head: Part, size: int) -> dict[str, np.ndarray]:
         parts.append(states := np.array([int(state or size) for state, _ in found], int))
         lines.refuse(states >= size, f"Expected a state below {size:,}, and its labels.")
         tails.add([tail for _, tail in found])
-    holders: dict[str, list[int]] = {name: [] for name in names.values()}
-    for tail, code in tails.known.items():
-        for word in tail.split():
-            if word not in names:
-                raise ValueError(f"It uses the label {word[:40]!r}, which it does not declare.")
-            holders[names[word]].append(code)
-    states, codes = np.concatenate(parts), tails.codes
-    masks = {name: np.zeros(size, bool) for name in holders}
-    for name, mask in masks.items():
-        mask[states[np.isin(codes, holders[name])]] = True
-    return masks
+    if unknown := [word for tail in tails.known for word in tail.split() if word not in names]:
+        raise ValueError(f"It uses the label {unknown[0][:40]!r}, which it does not declare.")
+    words, states = (map(names.__getitem__, x.split()) for x in tails.known), np.concatenate(parts)
+    masks = explicit.label_masks(tails.codes, words, size, names.values())
+    return {name: np.bincount(states[own], minlength=size) > 0 for name, own in masks.items()}

@@ -79,6 +79,7 @@ def _floats(values: Iterable[Any]) -> np.ndarray:
 def read_drn(path: Path, reward_model: RewardModel = None) -> tuple[MDP, str]:
     """After the header, each `state` line is followed by its `action` lines and their entries."""
     header, skip = _header(path)
+    _check_header(header)
     check_size(size := _count(header, "nr_states"))
     named = dict(re.findall(r"(\$\S+?)\s*:(.*)", header.get("placeholders", "")))
     after_state, after_action = Distinct(), Distinct()
@@ -122,7 +123,8 @@ def read_drn(path: Path, reward_model: RewardModel = None) -> tuple[MDP, str]:
     if (name := explicit.chosen(names, reward_model)) is not None:
         of_states, of_choices = (_rewards(own, names, name, named) for own in both)
         rewards = of_states, of_choices
-    mdp = explicit.model_of(P, choice_states, rewards, _labels(after_state, size))
+    labels = explicit.label_masks(after_state.codes, map(_labels, after_state.known), size)
+    mdp = explicit.model_of(P, choice_states, rewards, labels)
     return mdp, explicit.costs_origin(name, reward_model)
 
 
@@ -137,7 +139,6 @@ def _header(path: Path) -> tuple[dict[str, str], int]:
                 raise ValueError(f"Line {line_number}: @{key[:40]} is unknown, or given twice.")
             header[key] = text
             if key == "model":
-                _check_header(header)
                 return header, line_number
         elif line.strip() and not line.lstrip().startswith("//"):
             if not key:
@@ -193,15 +194,8 @@ def _rewards(tails: Distinct, names: list[str], name: str, named: dict[str, str]
     return np.fromiter(map(read, tails.known), float)[tails.codes]
 
 
-def _labels(tails: Distinct, size: int) -> dict[str, np.ndarray]:
-    holders: dict[str, list[int]] = {}
-    for code, tail in enumerate(tails.known):
-        for quoted, plain in _LABEL.findall(_parts(tail)[1]):
-            if plain.startswith("["):
-                raise ValueError(
-                    f"A state's rewards must come before its labels; got {tail[:60]!r}."
-                )
-            holders.setdefault(quoted or plain, []).append(code)
-    explicit.check_labels(len(holders), size)
-    codes = tails.codes
-    return {name: np.isin(codes, own, kind="table") for name, own in holders.items()}
+def _labels(tail: str) -> list[str]:
+    found = _LABEL.findall(_parts(tail)[1])
+    if any(plain.startswith("[") for _, plain in found):
+        raise ValueError(f"A state's rewards must come before its labels; got {tail[:60]!r}.")
+    return [quoted or plain for quoted, plain in found]
