@@ -10,7 +10,7 @@ import random
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -86,12 +86,12 @@ def spy(env: Any, method: str) -> list[tuple[tuple, Any]]:
 
 
 def check(env: Any, play: Callable[[Any], None]) -> None:
-    """Play it. If that raises `Departure`, refuse the innermost layer for which it does."""
-    if not (fault := _fault(play, env, -1)):
-        return
+    """Play it. While that raises `Departure`, take off a wrapper. The last to depart is refused."""
     layers = _layers(env)
-    faults = ((layer, _fault(play, env, depth)) for depth, layer in enumerate(layers[:-1]))
-    layer, fault = next((each for each in faults if each[1]), (layers[-1], fault))
+    faults = [*takewhile(bool, (_fault(play, env, i) for i in reversed(range(len(layers)))))]
+    if not faults:
+        return
+    layer, fault = layers[-len(faults)], faults[-1]
     if layer is layers[0]:
         raise ValueError(f"{type(layer).__name__} does not follow its model: {fault}.")
     raise ValueError(
