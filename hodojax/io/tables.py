@@ -23,7 +23,7 @@ is_number = re.compile(NUMBER).fullmatch
 
 _TYPESET = re.compile(r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))|((?<!\w)−|(?<=\d[eE])−)")
 _PLAIN = re.compile(r"|NA|NaN|nan|[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.I | re.A)
-_FLAG = re.compile(r"\b(?:(true)|false)\b", re.IGNORECASE)
+_FLAGS = {"True": "1", "TRUE": "1", "true": "1", "False": "0", "FALSE": "0", "false": "0"}
 # A number whose mark cannot be one that sets off thousands.
 _TELLING = re.compile(r"(?<![^\t])(?! *[+-]?[1-9]\d?\d?[.,]\d{3} *(?![^\t]))[^\t.,]*[.,][^\t]*")
 
@@ -110,16 +110,19 @@ def read_numbers(
     mark = _decimal_mark(rows) if decimal is None else decimal
     check_choice(mark, "decimal", (".", ","))
     group = ".,".replace(mark, "")
-    grouped = re.compile(rf"(?<![^\t\n+-])[1-9]\d?\d?([{group} ]\d{{3}})+(?![^\t\n{mark}])")
+    # What sets off thousands follows a number's first one to three digits, or three more.
+    before = [rf"(?<![\w.,])[1-9]\d{{{more}}}" for more in range(3)] + [rf"[{group} ]\d{{3}}"]
+    gap = re.compile(rf"[{group} ](?=\d{{3}}\b)(?:{'|'.join(f'(?<={x}.)' for x in before)})")
 
     def plain(text: str) -> str:
         if not text.isascii():  # Full-width digits.
             text = re.sub(r"\d", lambda found: str(int(found[0])), text)
-        if flags:
-            text = _FLAG.sub(lambda found: "1" if found[1] else "0", text)
+        for word, digit in _FLAGS.items() if flags else ():
+            text = text.replace(word, digit)
+        if " " in text:
+            text = re.sub(r" (?:(?<![^\t\n] ) *| *(?![^\t\n]))", "", text)
         if group in text or " " in text:
-            text = re.sub(r" +(?![^\t\n])|(?<![^\t\n]) +", "", text)
-            text = grouped.sub(lambda found: re.sub(r"\D", "", found[0]), text).replace(group, "?")
+            text = gap.sub("", text).replace(group, "?")
         return text.replace(mark, ".")
 
     step = 1 + 2**12 // width

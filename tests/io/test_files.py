@@ -161,6 +161,12 @@ def test_numbers_as_names(write, text):
     assert_array_equal(hj.load_distances(write("d.csv", text))[0], DISTANCES)
 
 
+@pytest.mark.parametrize("number", ["12,345,678.5", "12.345.678,5", " 12 345 678,5 "])
+def test_thousands_may_be_set_off(write, number):
+    matrix, _ = hj.load_distances(write("d.csv", f"A;0;{number}\nB;{number};0\n"))
+    assert matrix[0, 1] == 12_345_678.5
+
+
 def test_a_doubtful_mark_is_asked_for(write):
     path = write("d.csv", ";A;B\nA;0;1,250\nB;1,250;0\n")
     with pytest.raises(ValueError, match=r"Line 2 holds '1,250'.*decimal mark"):
@@ -176,6 +182,9 @@ def test_a_doubtful_mark_is_asked_for(write):
         (CSV[7:-8], "square"),
         (CSV.replace("2,3,0", "2,,0"), "from 'C' to 'B' is missing"),
         (CSV.replace("2,3,0", "2,x,0"), "Line 4 holds 'x'"),
+        (CSV.replace("2,3,0", '2,"3,25",0'), "Line 4 holds '3,25'"),
+        (CSV.replace("2,3,0", '2,"1234,567",0'), "Line 4 holds '1234,567'"),
+        (CSV.replace("2,3,0", "2,0.5 250,0"), "Line 4 holds '0.5 250'"),
         (CSV.replace("2,3,0", "2,-3,0"), "is -3"),
         (CSV.replace("C,2", "D,2"), "'D' must name"),
     ],

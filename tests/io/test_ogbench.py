@@ -50,7 +50,7 @@ def test_a_maze_is_played_before_it_is_believed():
 
 
 def test_analyze_says_what_it_models(hodojax):
-    status, out, _ = hodojax("analyze", "pointmaze-teleport-navigate-v0")
+    status, out, _ = hodojax("analyze", "pointmaze-teleport-navigate-v0", "--goals", "2")
     assert status == 0
     assert "45 states" in out
     assert "models the maze's cells" in out
