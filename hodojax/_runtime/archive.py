@@ -3,19 +3,20 @@
 import zipfile
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hodojax._runtime.storage import PathLike, atomic_write, check_version, header
+from hodojax._runtime.storage import PathLike, atomic_set, check_version, header
 
 
 def write_archive(path: PathLike, kind: str, arrays: Mapping[str, Any]) -> None:
     """Save the arrays that are not None, with the format's name and version."""
     stored: dict[str, Any] = {k: np.asarray(v) for k, v in arrays.items() if v is not None}
-    stored |= header(kind)
-    with atomic_write(path) as file:
-        np.savez(file, **stored)
+    folder, name = Path(path).parent, Path(path).name
+    with atomic_set(folder, [name]) as draft, (draft / name).open("wb") as file:
+        np.savez(file, **stored | header(kind))
 
 
 def read_archive(path: PathLike) -> tuple[str | None, dict[str, np.ndarray]]:

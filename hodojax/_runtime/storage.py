@@ -8,7 +8,6 @@ import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 import filelock
 import numpy as np
@@ -43,16 +42,6 @@ def digest(*parts: object) -> str:
         part = part.encode() if isinstance(part, str) else part
         state.update(part if isinstance(part, bytes) else np.asarray(part).tobytes())
     return state.hexdigest()
-
-
-@contextlib.contextmanager
-def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block ends without an error."""
-    with scratch(Path(path)) as partial:
-        with partial.open("wb") as file:
-            yield file
-        sync(partial)
-        partial.replace(path)
 
 
 @contextlib.contextmanager

@@ -60,7 +60,12 @@ def sweep(
     if name in named.options:
         raise ValueError(f"{name} is what is swept; give start and stop in its place.")
     middle = named.at(**{name: values.mean()})
-    mdp = middle.mdp
+    try:
+        mdp = middle.mdp
+    except ValueError as error:
+        if "slip does not apply" not in str(error):
+            raise
+        raise ValueError(f"{source} has no slip to sweep; give a map or a built-in maze.") from None
     folder = run_folder(out, "sweep-{}.zarr", (mdp, values), goals=goals)
 
     with stages(progress) as announce:

@@ -29,10 +29,10 @@ class Workload(NamedTuple):
     arguments: tuple[PyTree, ...]
     items: float  # What the throughput counts, in `unit`.
     unit: str
-    limit: Limit
     work: Callable[[PyTree], float]  # From the result, the least bytes moved or operations done.
     sample: Callable[[PyTree], Array]  # From the result, the part that is checked.
     reference: Callable[[], Array]  # The same part, called with float64 enabled on the CPU.
+    limit: Limit = "copy_bandwidth"  # What `work` is held against.
 
 
 def hitting_table(scale: int) -> Workload:
@@ -60,7 +60,7 @@ def spectrum(scale: int) -> Workload:
         (matrix,),
         count,
         "eigenvalues",
-        "matrix_rate",
+        limit="matrix_rate",
         work=lambda _: 4 / 3 * count**3,
         sample=lambda result: result.eigenvalues,
         reference=lambda: hj.schoenberg(np.asarray(matrix, np.float64)).eigenvalues,
@@ -78,7 +78,6 @@ def square_sweep(scale: int) -> Workload:
         (p,),
         count,
         "models",
-        "copy_bandwidth",
         work=lambda _: 4.0 * 21 * count,
         sample=lambda result: result["eigenvalues"][checked],
         reference=lambda: batched(p[checked].astype(np.float64))["eigenvalues"],
@@ -104,7 +103,6 @@ def goal_learning(scale: int) -> Workload:
         (mdp,),
         num_envs * rounds,
         "transitions",
-        "copy_bandwidth",
         work=lambda cost: 8.0 * cost.size * mdp.num_actions * rounds,
         sample=lambda cost: cost[checked],
         reference=lambda: learn(_in_float64(mdp), jax.random.key(0), goals=checked).cost,
@@ -122,7 +120,6 @@ def bisimulation(scale: int) -> Workload:
         (mdp,),
         pairs,
         "distances",
-        "copy_bandwidth",
         work=lambda result: 8.0 * pairs * int(result.sweeps),
         sample=lambda result: result.distance,
         reference=lambda: solve(_in_float64(mdp)).distance,
@@ -146,7 +143,7 @@ def psi_step(scale: int) -> Workload:
         (weights, batches),
         count * batch**2,
         "pairs",
-        "matrix_rate",
+        limit="matrix_rate",
         work=lambda _: count * batch * (4 * 2.0 * 16 * 17 * batch + 3 * 2.0 * 1024 * 16),
         sample=lambda result: result[:1],
         reference=lambda: gradients(*_in_float64((weights, batches[:1]))),
@@ -187,7 +184,6 @@ def hidden_filter(scale: int) -> Workload:
         (process, *seen),
         count * length,
         "beliefs",
-        "copy_bandwidth",
         work=lambda result: seen.nbytes + result[0].nbytes + result[1].nbytes,
         sample=lambda result: result[1][checked],
         reference=lambda: hj.envs.unsharp_qubit().filter(*seen[:, checked])[1],
@@ -203,7 +199,6 @@ def _all_costs(mdp: hj.MDP) -> Workload:
         (mdp,),
         pairs,
         "costs",
-        "copy_bandwidth",
         work=lambda result: 8.0 * pairs * int(result.sweeps),
         sample=lambda result: result.cost[checked],
         reference=lambda: hj.hitting_costs(_in_float64(mdp), checked, tol=1e-9).cost,

@@ -34,7 +34,8 @@ class Batched:
         self.axes, self.mesh = axes, mesh
         self.grid = tuple(len(values) for values in axes.values())
         self._dtypes = {k: jax.dtypes.canonicalize_dtype(v.dtype) for k, v in axes.items()}
-        self._traced = jax.jit(point).trace(
+        # Without its unused arguments, a function of x alone would read like one of y alone.
+        self._traced = jax.jit(point, keep_unused=True).trace(
             [jax.ShapeDtypeStruct((), self._dtypes[name]) for name in sorted(axes)]
         )
         self.outputs: dict[str, jax.ShapeDtypeStruct] = self._traced.out_info
@@ -65,12 +66,8 @@ class Batched:
 
     def fingerprint(self) -> str | None:
         """A digest of the program and its constants; None if it calls back into Python."""
-        lowered = self._traced.lower()
-        text, located = lowered.as_text(), lowered.as_text(debug_info=True)
-        # Lowering drops unused arguments, so a function of x alone reads like one of y alone.
-        unused = [f"{i}," for i in range(len(self.axes)) if f'"values[{i}]"' not in located]
-        known = "_callback" not in text
-        return digest(text, *constants(self._traced.jaxpr), *unused) if known else None
+        text = self._traced.lower().as_text()
+        return None if "_callback" in text else digest(text, *constants(self._traced.jaxpr))
 
     def start(self, region: Region, block: tuple[int, ...]) -> Callable[[], Arrays]:
         """Set the devices to work on a region. The function returned waits for the results."""

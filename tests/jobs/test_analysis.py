@@ -99,7 +99,7 @@ def test_a_label_gets_its_value_at_the_start(hodojax, tmp_path):
     assert os.listdir("hodojax-out") == ["results.npz"]
     assert "At best 0.25, with a proven" in hodojax("analyze", "coin.drn", "--goal", "won")[1]
     assert "among 'init', 'won'" in hodojax("analyze", "coin.drn", "--goal", "lost")[2]
-    assert "slip does not apply" in hodojax("sweep", "coin.drn")[2]
+    assert "has no slip to sweep" in hodojax("sweep", "coin.drn")[2]
 
 
 def test_the_reward_model_is_named_on_the_command_line(hodojax, tmp_path):
@@ -124,7 +124,7 @@ def test_a_report_says_where_its_costs_came_from(hodojax, tmp_path):
     start = report("deadlock")["initial"]
     assert (start["chance"], start["cost"]) == (0, None)
     assert "--reward-model none" in hodojax("hidden", "m.tra.gz")[2]
-    assert "slip does not apply" in hodojax("sweep", "m.tra.gz")[2]
+    assert "has no slip to sweep" in hodojax("sweep", "m.tra.gz")[2]
 
 
 def test_scenarios_are_compared_with_their_published_lengths(x64, tmp_path):

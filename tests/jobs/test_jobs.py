@@ -68,7 +68,7 @@ import sys, jax
 before = dict(jax.config.values)
 import hodojax as hj
 hj.hitting_costs, hj.embed, hj.load, hj.sweep, hj.score, hj.goal_q_learning, hj.pattern_cost
-assert hj.analyze([[0, 1], [1, 0]]).facts["dtype"] == "float32"
+assert hj.analyze("square", p=0.6).facts["dtype"] == "float32"
 hj.jobs.bench
 assert before.items() <= jax.config.values.items()
 assert not {"flax", "pandas", "matplotlib", "plotly", "xarray"} & set(sys.modules)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from hodojax._runtime.storage import atomic_set, atomic_write
+from hodojax._runtime.storage import atomic_set
 from hodojax.jobs.report import Output, Report
 from tests.processes import python
 
@@ -95,14 +95,14 @@ def test_a_rerun_removes_what_earlier_releases_left_and_nothing_else(tmp_path):
     ]:
         (tmp_path / name).touch()
     save(tmp_path, "new")
-    with atomic_write(tmp_path / "m[1].npz"):
-        pass
+    with atomic_set(tmp_path, ["m[1].npz"]) as draft:
+        (draft / "m[1].npz").touch()
     assert sorted(os.listdir(tmp_path)) == sorted([*others, *NAMES, "m[1].npz"])
 
 
 def test_a_live_writer_is_left_alone(tmp_path):
-    with atomic_write(tmp_path / NAMES[1]) as file, atomic_set(tmp_path, NAMES) as draft:
-        file.write(b"slowest")
+    with atomic_set(tmp_path, NAMES[1:2]) as single, atomic_set(tmp_path, NAMES) as draft:
+        (single / NAMES[1]).write_text("slowest")
         for name in NAMES:
             (draft / name).write_text("slow")
         save(tmp_path, "quick")
