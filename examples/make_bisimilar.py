@@ -23,12 +23,13 @@ def distance(upper: jax.Array) -> jax.Array:
     return hj.bisimulation_metric(with_rewards(upper), GAMMA).distance[0, size]
 
 
-slope, optimiser = jax.jit(jax.grad(distance)), optax.adam(optax.cosine_decay_schedule(0.05, STEPS))
-before, moments = distance(upper), optimiser.init(upper)
+measure = jax.jit(jax.value_and_grad(distance))
+optimiser = optax.adam(optax.cosine_decay_schedule(0.05, STEPS))
+before, moments = measure(upper)[0], optimiser.init(upper)
 for _ in range(STEPS):
-    change, moments = optimiser.update(slope(upper), moments)
+    change, moments = optimiser.update(measure(upper)[1], moments)
     upper = optax.apply_updates(upper, change)
 
-after = distance(upper)
+after = measure(upper)[0]
 print(f"The distance fell from {before:.2f} to {after:.1e}.")
 print(f"The floors' rewards now differ by at most {abs(upper - lower).max():.1e}.")

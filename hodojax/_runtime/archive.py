@@ -14,9 +14,10 @@ from hodojax._runtime.storage import PathLike, atomic_set, check_version, header
 def write_archive(path: PathLike, kind: str, arrays: Mapping[str, Any]) -> None:
     """Save the arrays that are not None, with the format's name and version."""
     stored: dict[str, Any] = {k: np.asarray(v) for k, v in arrays.items() if v is not None}
+    stored |= header(kind)
     folder, name = Path(path).parent, Path(path).name
     with atomic_set(folder, [name]) as draft, (draft / name).open("wb") as file:
-        np.savez(file, **stored | header(kind))
+        np.savez(file, **stored)
 
 
 def read_archive(path: PathLike) -> tuple[str | None, dict[str, np.ndarray]]:
