@@ -124,7 +124,7 @@ def analyze(
     goal: Annotated[
         str | None, Option(metavar="LABEL", help="Only this label's value, at the initial state.")
     ] = None,
-    goals: Annotated[int | None, Option(min=1, metavar="N", help="Sample N goals.")] = None,
+    goals: Annotated[int | None, Option(min=1, metavar="N", help="Solve only N goals.")] = None,
     dim: Annotated[int, Option(min=1, max=64, help="Dimension of the embedding.")] = 2,
 ) -> None:
     """Find the cost from every state to every goal, and the space that those costs describe."""
@@ -135,8 +135,12 @@ def learn(
     source: Model = "rooms",
     kind: Annotated[str, Option(help=f"{_KINDS}.")] = "expected",
     gamma: Discount = None,
-    num_steps: Annotated[int | None, _steps(help="By default 8,000 per state and action.")] = None,
-    num_envs: Annotated[int | None, Option("--envs", min=1, max=2**22, help="Run at once.")] = None,
+    num_steps: Annotated[
+        int | None, _steps(help="Transitions: 8,000 per state and action.")
+    ] = None,
+    num_envs: Annotated[
+        int | None, Option("--envs", min=1, max=2**22, help="Environments.")
+    ] = None,
     textbook: Annotated[
         bool, Option("--textbook", help="Update one goal at a time, with step size 1/n.")
     ] = False,
@@ -181,9 +185,13 @@ def psi(
 @_command(float64=False, resumes=True)
 def atari(
     game: Annotated[str, Argument(help="Any game of the ALE.")] = "SpaceInvaders",
-    num_steps: Annotated[int | None, _steps(help="The agent's: 400,000; pixels, 40,000.")] = None,
+    num_steps: Annotated[
+        int | None, _steps(help="The agent's steps: 400,000, or 40,000 from pixels.")
+    ] = None,
     pixels: Annotated[bool, Option("--pixels", help="See the screen, not RAM.")] = False,
-    agent: Annotated[Path | None, Option(metavar="DIR", help="Load an earlier run's.")] = None,
+    agent: Annotated[
+        Path | None, Option(metavar="DIR", help="Load the agent of an earlier run.")
+    ] = None,
     episodes: Annotated[int, Option(min=1, max=1000, help="Episodes to train ψ on.")] = 128,
     held_out: Annotated[int, Option(min=1, max=1000, help="Episodes to judge on.")] = 30,
     psi_steps: Annotated[int | None, Option(min=1, max=10**9, help="ψ's steps.")] = None,
@@ -204,7 +212,11 @@ def hidden(
     ] = "noisy-square",
     goals: Annotated[
         list[str] | None,
-        _goal(metavar="ACTION:OUTCOME,...", callback=_patterns, help="* means any. Repeatable."),
+        _goal(
+            metavar="ACTION:OUTCOME,...",
+            callback=_patterns,
+            help="Checkpoints (* for any). Repeatable.",
+        ),
     ] = None,
     num_steps: Annotated[int, _steps(max=10**11, help="For each agent.")] = 8_000_000,
     budget: Annotated[int | None, Option(min=0, help="Beliefs for the bounds.")] = None,
@@ -222,7 +234,9 @@ def sweep(
     ] = "square",
     start: Annotated[float, Option("--from", help="The first value.")] = 0.0,
     stop: Annotated[float | None, Option("--to", help="The last: p = 1, or slip = 0.5.")] = None,
-    points: Annotated[int | None, Option(min=1, max=10**7, help="By default 501 or 11.")] = None,
+    points: Annotated[
+        int | None, Option(min=1, max=10**7, help="How many values: 501 or 11.")
+    ] = None,
     diagonal: Diagonal = False,
     goals: Annotated[int, Option(min=1, metavar="N", help="Use at most N goals.")] = 256,
     same_function: Annotated[

@@ -78,7 +78,9 @@ def episode_figure(title: str, arrays: Arrays, screens: np.ndarray, ranks: dict)
     heights = np.nan_to_num([*ranks.values()])
     drawn = bars.bar(["ψ", "features", "values"], heights, color=[BLUE, GREY, GREY])
     bars.bar_label(drawn, [f"{rank:.2f}" for rank in ranks.values()])
-    bars.set(title="All held-out pairs", ylabel="Spearman's correlation with exact", ymargin=0.1)
+    bars.set(
+        title="All held-out pairs", ylabel="Spearman's correlation with the exact", ymargin=0.1
+    )
     return figure
 
 
