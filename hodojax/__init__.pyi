@@ -34,7 +34,8 @@ from .neural.fitting import train_psi
 from .neural.learner import PsiLearner
 from .neural.loss import psi_loss
 from .neural.psi import Psi
-from .neural.trained import TrainedPsi, load_psi, save_psi
+from .neural.storing import load_psi, save_psi
+from .neural.trained import TrainedPsi
 from .planning.chance import ReachProbabilities, reach_probabilities
 from .planning.discounted import Values, value_iteration
 from .planning.evaluation import PolicyCosts, PolicyValues, policy_costs, policy_values

@@ -52,41 +52,13 @@ def train_agent(
     """
     check_count(num_steps, "num_steps")
     check_count(seed, "seed", 0)
-    pixels = check_flag(pixels, "pixels")
+    pixels, rng = check_flag(pixels, "pixels"), np.random.default_rng(seed)
     store = None if out is None else Checkpoints(out, "agent", "out")
-    rom_of(game)  # An unknown game must leave no folder.
-    with store.writing() if store else contextlib.nullcontext():
-        return _train(game, int(num_steps), pixels, int(seed), store, progress)
-
-
-def _train(
-    game: str,
-    num_steps: int,
-    pixels: bool,
-    seed: int,
-    store: Checkpoints | None,
-    progress: bool | None,
-) -> Rainbow:
-    rng, per_bout = np.random.default_rng(seed), _GAMES * _ROUNDS
-    games = [Game(game, pixels, rng)]
-    about = {"game": rom_of(game), "pixels": pixels, "num_actions": games[0].num_actions}
-    graph, weights = nnx.split(Rainbow(games[0].num_actions, pixels, rngs=nnx.Rngs(seed)))
-    first, bouts = 0, -(-num_steps // per_bout)
-    about |= {"seed": seed, "num_steps": bouts * per_bout}
-    if store and (saved := store.load()):
-        # Earlier releases recorded neither the seed nor the length, only how far the run had come.
-        unknown = {"seed": seed, "num_steps": max(bouts * per_bout, saved.about["steps"])}
-        store.check_same(unknown | saved.about, about)
-        first, weights = saved.about["steps"] // per_bout, fill(weights, saved.arrays)
-    if first >= bouts:
-        return nnx.merge(graph, weights)
-
-    games += [Game(game, pixels, rng) for _ in range(_GAMES - 1)]
-    for one in games:
-        one.begin()
-    blank = np.stack([one.observation for one in games])
-    capacity = min(_REPLAY_BYTES // blank.nbytes, _REPLAY_STEPS // _GAMES, (bouts + 1) * _ROUNDS)
-    replay = Replay(capacity, blank)
+    games, per_bout = [Game(game, pixels, rng)], _GAMES * _ROUNDS
+    first, bouts, num_actions = 0, -(-int(num_steps) // per_bout), games[0].num_actions
+    about = {"game": rom_of(game), "pixels": pixels, "num_actions": num_actions}
+    about |= {"seed": int(seed), "num_steps": bouts * per_bout}
+    graph, weights = nnx.split(Rainbow(num_actions, pixels, rngs=nnx.Rngs(int(seed))))
 
     def step(run: _Run, bout: int) -> tuple[_Run, float]:
         epsilon, loss = max(1 - 10 * bout / bouts, 0.02), 0.0
@@ -106,18 +78,30 @@ def _train(
             store.save(about | {"steps": steps}, named_arrays(run.weights))
         return f"{steps:,} steps"
 
-    run, what = _Run(weights, _ADAM.init(weights), weights), "Training the agent"
-    run, _ = train(step, run, bouts, watch, what=what, progress=progress, first=first)
+    with store.writing() if store else contextlib.nullcontext():
+        if store and (saved := store.load()):
+            # The first release stored neither the seed nor the length.
+            unknown = {"seed": seed, "num_steps": max(bouts * per_bout, saved.about["steps"])}
+            store.check_same(unknown | saved.about, about)
+            first, weights = saved.about["steps"] // per_bout, fill(weights, saved.arrays)
+        if first >= bouts:
+            return nnx.merge(graph, weights)
+        games += [Game(game, pixels, rng) for _ in range(_GAMES - 1)]
+        for one in games:
+            one.begin()
+        blank = np.stack([one.observation for one in games])
+        rounds = min(_REPLAY_BYTES // blank.nbytes, _REPLAY_STEPS // _GAMES, (bouts + 1) * _ROUNDS)
+        replay, run = Replay(rounds, blank), _Run(weights, _ADAM.init(weights), weights)
+        what = "Training the agent"
+        run, _ = train(step, run, bouts, watch, what=what, progress=progress, first=first)
     return nnx.merge(graph, run.weights)
 
 
 def load_agent(path: PathLike, game: str) -> Rainbow:
     """The agent that `train_agent` saved for this game, even if that run is still going."""
     saved = Checkpoints(path, "agent").require(game=rom_of(game))
-    graph, weights = nnx.split(
-        Rainbow(saved.about["num_actions"], saved.about["pixels"], rngs=nnx.Rngs(0))
-    )
-    return nnx.merge(graph, fill(weights, saved.arrays))
+    agent = Rainbow(saved.about["num_actions"], saved.about["pixels"], rngs=nnx.Rngs(0))
+    return fill(agent, saved.arrays)
 
 
 def _play(

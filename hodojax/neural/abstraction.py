@@ -1,101 +1,62 @@
-"""From trained places to distances: pick prototypes, count their model, and solve it exactly."""
+"""ψ with the optimal coupling: the exact metric of a model that is counted between prototypes."""
 
 import warnings
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
-from jaxtyping import Array, Bool, PRNGKeyArray, Scalar
+from jaxtyping import Array, Bool, Scalar
 
-from hodojax._runtime.arrays import AnyArray, fixed_sample, is_traced
-from hodojax._runtime.memory import require_memory
+from hodojax._runtime.arrays import is_traced
+from hodojax._runtime.failure import ConvergenceError, failed
 from hodojax.bisimulation.metric import bisimulation_metric
 from hodojax.experience.counting import count_densely
 from hodojax.experience.transitions import Transitions
 from hodojax.model.mdp import MDP
-from hodojax.neural.buffers import distinct_observations
-from hodojax.neural.clustering import k_means
 from hodojax.neural.counts import Counts, Labels, Rows, pool, rows_of
-from hodojax.neural.prototypes import Places, PrototypePsi, squared_gaps
-from hodojax.neural.psi import Setting, in_blocks
+from hodojax.neural.method import PsiState, Spec
+from hodojax.neural.prototypes import Predictive
+from hodojax.neural.psi import Psi, Setting
 
-_MOST_RECURRING, _MOST_CHOSEN = 1024, 256
-_SAMPLES_PER_ROW, _PLACES_PER_PROTOTYPE = 30, 96
 _MOST_DENSE, _WIDEST = 64, 16
 """Transport takes about the cube of a row's width, so only small models keep every outcome."""
-_SOFTNESS = 2.0
 _TOLERANCE, _LOOSEST = 1e-3, 0.01
 
 
-def set_distances(
-    psi: PrototypePsi,
-    data: Transitions,
-    key: PRNGKeyArray,
-    gamma: Scalar,
-    centre: Scalar,
-    on_policy: bool,
-    num_prototypes: int | None,
-) -> Bool[Array, ""]:
-    """Give `psi` its prototypes and their metric. Returns whether that was proven to 1%."""
-    clustered = choose_prototypes(psi, data, key, num_prototypes)
-    prototypes, unit = psi.prototypes[...], jnp.where(psi.scale[...] > 0, psi.scale[...], 1)
-    now, then = nearest_prototypes(*nnx.split(psi), data)
-    steps = now, data.actions * (not on_policy), jnp.where(data.terminals, len(prototypes), then)
-    shape = len(prototypes) + 1, psi.num_outputs
-    moves, sums = count_densely(*steps, (data.rewards - centre) / unit, shape)
-    counts = Counts(moves, sums, jnp.pad(prototypes, [(0, 1), (0, 0)]))
-    counts, labels = _without_empty(*pool(counts))
-    rows = rows_of(counts, _width(counts), -centre / unit)
-    if not is_traced(rows):
-        _warn(rows, clustered * (len(np.unique(labels)) - 1), len(prototypes))
-    model = MDP.from_successors(rows.successors, rows.probabilities, jnp.nan_to_num(rows.rewards))
-    # The largest distance is at least the largest difference of an action's rewards.
-    tol = _TOLERANCE * jnp.maximum(jnp.ptp(model.rewards, 0).max(), 1e-3) / (1 - gamma) ** 0.5
-    metric = bisimulation_metric(model, gamma, tol=tol, throw=False)
-    psi.table = Setting(unit * metric.distance[labels[:-1, None], labels[:-1]])
-    proven = metric.error_bound <= jnp.maximum(_LOOSEST * metric.distance.max(), tol)
-    return proven & jnp.isfinite(rows.rewards).all() & jnp.isfinite(prototypes).all()
+class Counted(Predictive):
+    def result(self, state: PsiState, data: Transitions) -> tuple[Psi, Spec, Bool[Array, ""]]:
+        """The network with its prototypes and their metric, and whether that is proven to 1%."""
+        psi, gamma, unit = state._network(), self.gamma, self.unit
+        clustered = psi.choose(data, state._key, self.num_prototypes)
+        prototypes = psi.prototypes[...]
+        size, actions = len(prototypes), data.actions * (not self.spec.on_policy)
+        then = jnp.where(data.terminals, size, psi.nearest(data.next_observations))
+        steps = psi.nearest(data.observations), actions, then, (data.rewards - self.centre) / unit
+        moves, sums = count_densely(*steps, (size + 1, psi.num_outputs))
+        counts = Counts(moves, sums, jnp.pad(prototypes, [(0, 1), (0, 0)]))
+        counts, labels = _without_empty(*pool(counts))
+        rows = rows_of(counts, _width(counts), -self.centre / unit)
+        if not is_traced(rows):
+            _warn(rows, clustered * (len(np.unique(labels)) - 1), size)
+        model = MDP.from_successors(
+            rows.successors, rows.probabilities, jnp.nan_to_num(rows.rewards)
+        )
+        # The largest distance is at least the largest difference of an action's rewards.
+        tol = _TOLERANCE * jnp.maximum(jnp.ptp(model.rewards, 0).max(), 1e-3) / (1 - gamma) ** 0.5
+        metric = bisimulation_metric(model, gamma, tol=tol, throw=False)
+        psi.table = Setting(unit * metric.distance[labels[:-1, None], labels[:-1]])
+        proven = metric.error_bound <= jnp.maximum(_LOOSEST * metric.distance.max(), tol)
+        proven &= jnp.isfinite(rows.rewards).all() & jnp.isfinite(prototypes).all()
+        if failed(proven):
+            raise ConvergenceError("The prototypes' metric is not proven to 1%; lower gamma.")
+        return psi, self.spec._replace(prototypes=size), proven
 
+    def bellman_error(self, state: PsiState, held_out: Transitions) -> Scalar:
+        """Single samples cannot measure it."""
+        return jnp.float32(jnp.nan)
 
-def choose_prototypes(
-    psi: PrototypePsi, data: Transitions, key: PRNGKeyArray, num_prototypes: int | None
-) -> bool:
-    """Give `psi` the places of all observations, or else clusters. Returns whether it clustered."""
-    graph, state = nnx.split(psi)
-    recurring = distinct_observations(data, num_prototypes or _MOST_RECURRING)
-    affordable = max(len(data) // (psi.num_outputs * _SAMPLES_PER_ROW), 16)
-    count = num_prototypes or min(affordable, _MOST_CHOSEN)
-    count = count if recurring is None else len(recurring)
-    what = f"Counting {count:,} prototypes"
-    require_memory(48.0 * count**2 * psi.num_outputs, what, "Lower num_prototypes.")
-    if recurring is None:
-        sample = data.observations[fixed_sample(len(data), count * _PLACES_PER_PROTOTYPE)]
-        prototypes, spread = k_means(_places(graph, state, sample), count, key)
-    else:
-        prototypes, spread = _places(graph, state, recurring), jnp.float32(0)
-    psi.prototypes = Setting(prototypes)
-    psi.softness = Setting(_SOFTNESS * spread + _least_softness(prototypes))
-    return recurring is None
-
-
-@partial(jax.jit, static_argnums=0)
-def nearest_prototypes(
-    graph: nnx.GraphDef, state: nnx.State, data: Transitions
-) -> tuple[Labels, Labels]:
-    """Those of the observations, and of the next ones."""
-    psi = nnx.merge(graph, state)
-
-    def nearest(observations: Array) -> Array:
-        return squared_gaps(psi.places(observations), psi.prototypes[...]).argmin(1)
-
-    return in_blocks(nearest, data.observations), in_blocks(nearest, data.next_observations)
-
-
-@partial(jax.jit, static_argnums=0)
-def _places(graph: nnx.GraphDef, state: nnx.State, observations: AnyArray) -> Places:
-    return in_blocks(nnx.merge(graph, state).places, observations)
+    def is_stable(self, loss: Scalar, bellman_error: Scalar) -> Bool[Array, ""]:
+        return jnp.isfinite(loss)
 
 
 def _without_empty(counts: Counts, labels: Labels) -> tuple[Counts, Labels]:
@@ -120,14 +81,6 @@ def _width(counts: Counts) -> int:
         return most
     widest = int(np.count_nonzero(counts.moves, axis=2).max())
     return min(3 if widest <= 3 else widest + widest % 2, most)
-
-
-@jax.jit
-def _least_softness(prototypes: Places) -> Scalar:
-    """Far below the gaps between prototypes, but above their rounding."""
-    gaps = squared_gaps(prototypes, prototypes)
-    others = ~jnp.eye(len(gaps), dtype=bool)
-    return 0.05 * gaps.min(where=others, initial=1) + 1e-6
 
 
 def _warn(rows: Rows, num_classes: int, num_prototypes: int) -> None:

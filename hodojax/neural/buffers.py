@@ -1,20 +1,19 @@
 """What recorded transitions show about their process, and which of them to train on."""
 
-import warnings
 from functools import cached_property
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import PyTree
 from scipy.spatial.distance import cdist
 
-from hodojax._runtime.arrays import AnyArray, first_index, fixed_sample, is_traced
-from hodojax._runtime.memory import block_size
+from hodojax._runtime import checks
+from hodojax._runtime.arrays import AnyArray, as_host_array, fixed_sample, is_traced, namespace
 from hodojax._runtime.storage import digest
 from hodojax.experience.transitions import Transitions, check_numbered_actions
-from hodojax.neural.recipes import Recipe
 
+_AXES = ("transition",)
 _HELD_OUT, _MANY = 256, 4096
 _PROBES, _MOST_NUMBERS = 64, 2**23
 _MOST_BETWEEN = 12
@@ -26,16 +25,22 @@ neighbours must also grow by this factor more than that between any two observat
 
 
 class Recording:
-    """Transitions on the host. On-policy, all count as having the same action."""
+    """Checked transitions, on the host. On-policy, all count as having the same action."""
 
-    def __init__(self, data: Transitions, on_policy: bool) -> None:
-        self.traced, self.on_policy = is_traced(data), on_policy
-        self.data = data if self.traced else jax.tree.map(np.asarray, data)
-        check_numbered_actions(data)
-        self.actions = 0 * self.data.actions if on_policy else self.data.actions
-        for name in () if self.traced else ("observations", "next_observations"):
-            if (bad := ~np.isfinite(getattr(self.data, name))).any():
-                raise ValueError(f"{name} at transition {first_index(bad)[0]} is not finite.")
+    def __init__(self, data: Transitions, on_policy: bool, num_actions: int | None = None) -> None:
+        checks.check_instance(data, "transitions", Transitions)
+        self.traced, self.on_policy = is_traced(data), checks.check_flag(on_policy, "on_policy")
+        self.data = data = jax.tree.map(lambda x: x if is_traced(x) else np.asarray(x), data)
+        self.actions = 0 * data.actions if on_policy else data.actions
+        self.episodic = is_traced(data.terminals) or bool(data.terminals.any())
+        check_finite(data)
+        if num_actions is not None:
+            checks.check_count(num_actions, "num_actions")
+        elif is_traced(data.actions) and not on_policy:
+            raise ValueError("The actions are traced, so pass num_actions.")
+        self.num_actions = 1 if on_policy else int(num_actions or data.actions.max().item() + 1)
+        check_actions(data, None if on_policy else self.num_actions)
+        checks.check_scalar(self.num_actions, "The number of actions", 1, 1024)
 
     @cached_property
     def steps(self) -> list[list[int]]:
@@ -54,15 +59,6 @@ class Recording:
         if any(len(rows) > 1 for rows in self.steps):
             return True
         return len(self.steps) >= max(_MANY, 0.9 * len(self.data)) and self._neighbours_part()
-
-    def warn_of_chance(self) -> None:
-        if self.shows_chance():
-            warnings.warn(
-                "These transitions show chance. This run assumes that the process"
-                f"{' and the policy are' if self.on_policy else ' is'} deterministic, and "
-                "overestimates otherwise. Start a new one with config='default'.",
-                stacklevel=4,
-            )
 
     def training_rows(self, whole: bool) -> tuple[AnyArray, np.ndarray]:
         """The rows to train on, sorted by action, and those to check on.
@@ -101,22 +97,17 @@ class Recording:
         return bool(passed > _MOST_BETWEEN and stretched)
 
 
-def draw(
-    data: Transitions, rows: Int[Array, "rows"], recipe: Recipe, by_action: bool, key: PRNGKeyArray
-) -> Transitions:
-    """A step's transitions: the recipe's groups in turn, each of one action if `by_action`."""
-    for_action, for_rows, _ = jax.random.split(key, 3)
-    low, high = jnp.zeros((recipe.groups, 1), int), jnp.asarray(len(rows))
-    if by_action:  # Evenly spaced picks give each action its share of every step.
-        spaced = (jnp.arange(recipe.groups) + jax.random.uniform(for_action)) / recipe.groups
-        actions = data.actions[rows]
-        chosen = actions[jnp.minimum(spaced * len(rows), len(rows) - 1).astype(int), None]
-        low, high = (jnp.searchsorted(actions, chosen, side) for side in ("left", "right"))
-    picks = jax.random.randint(for_rows, (recipe.groups, recipe.batch), low, high)
-    if not recipe.hidden:  # A batch that can hold them all has no noise.
-        every = low + (picks[:, :1] + jnp.arange(recipe.batch)) % (high - low)
-        picks = jnp.where(high - low <= recipe.batch, every, picks)
-    return data[rows[picks.ravel()]]
+def check_finite(data: Transitions) -> None:
+    for name in ("observations", "next_observations"):
+        seen, message = as_host_array(getattr(data, name), name), " at {place} is not finite."
+        checks.refuse(~namespace(seen).isfinite(seen), seen, name + message, _AXES)
+
+
+def check_actions(data: Transitions, count: int | None) -> None:
+    """They must be numbers, and below `count` if there is one."""
+    check_numbered_actions(data)
+    if count:
+        checks.check_indices(as_host_array(data.actions, "actions"), "action", 0, count - 1, _AXES)
 
 
 def distinct_observations(data: Transitions, most: int) -> np.ndarray | None:
@@ -131,12 +122,6 @@ def distinct_observations(data: Transitions, most: int) -> np.ndarray | None:
             if len(found) > most:
                 return None
     return np.stack([*found.values()])
-
-
-def sample_of(observations: AnyArray) -> AnyArray:
-    """Enough observations to set the network's scale."""
-    most = max(block_size(observations[0].size, 8192, 2**24), 2)
-    return observations[fixed_sample(len(observations), most)]
 
 
 def fingerprint(tree: PyTree) -> str:

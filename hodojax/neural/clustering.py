@@ -7,10 +7,11 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray, Scalar
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from hodojax._numerics.spectra import matmul
-from hodojax.neural.prototypes import Places, squared_gaps
+
+Places = Float[Array, "_ place"]
 
 _CANDIDATES, _ROUNDS = 8, 12
 
@@ -35,3 +36,8 @@ def k_means(places: Places, count: int, key: PRNGKeyArray) -> tuple[Places, Scal
     centres = jax.lax.scan(seed, far, jax.random.split(key, count))[1]
     centres = jax.lax.fori_loop(0, _ROUNDS, move, centres)
     return centres, squared_gaps(places, centres).min(1).mean()
+
+
+def squared_gaps(ours: Places, theirs: Places) -> Float[Array, "n m"]:
+    across = matmul(ours, theirs.T)
+    return jnp.maximum((ours**2).sum(1, keepdims=True) - 2 * across + (theirs**2).sum(1), 0)

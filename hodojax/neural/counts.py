@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, Scalar
 
 from hodojax._numerics.loops import iterate
 from hodojax._numerics.spectra import matmul
-from hodojax.neural.prototypes import Places, squared_gaps
+from hodojax.neural.clustering import Places, squared_gaps
 
 Labels = Int[Array, " states"]
 
@@ -86,14 +86,8 @@ def _alike(counts: Counts) -> Bool[Array, "states states"]:
 
 
 def _merged(counts: Counts, into: Labels) -> Counts:
-    """At most one state goes `into` each other."""
-    own = jnp.arange(len(into))
-    stays, joins = into == own, (into == own[:, None]) & (into != own)
-
-    def add(x: jax.Array) -> jax.Array:
-        shape = (-1,) + (1,) * (x.ndim - 1)
-        return x * stays.reshape(shape) + x[joins.argmax(1)] * joins.any(1).reshape(shape)
-
+    """At most one state goes `into` each other, so no sum depends on its order."""
+    add = partial(jax.ops.segment_sum, segment_ids=into, num_segments=len(into))
     weights = counts.visits[:, None] + 1e-3
     places = add(weights * counts.places) / jnp.maximum(add(weights), 1e-3)
     return Counts(add(add(counts.moves).T).T, add(counts.sums), places[into])

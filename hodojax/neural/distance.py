@@ -10,7 +10,6 @@ That head (Liu et al., 2023) is a quasimetric whatever the weights, and gives C 
 """
 
 import warnings
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -20,28 +19,42 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
 
 from hodojax._runtime import checks
-from hodojax._runtime.arrays import Numbers, as_array, fixed_sample, is_eager
+from hodojax._runtime.arrays import Numbers, fixed_sample, is_eager
 from hodojax._runtime.failure import ConvergenceError
-from hodojax._runtime.memory import block_size, require_memory
 from hodojax._runtime.results import result
 from hodojax._runtime.training import train
 from hodojax.experience.counting import Steps, count_densely, count_model, far_moves
 from hodojax.experience.episodes import as_transitions
 from hodojax.experience.transitions import Transitions
-from hodojax.neural.abstraction import choose_prototypes, nearest_prototypes
-from hodojax.neural.clustering import k_means
+from hodojax.neural.buffers import Recording
+from hodojax.neural.clustering import Places, k_means, squared_gaps
 from hodojax.neural.counts import Counts, pool
-from hodojax.neural.learner import PsiLearner
-from hodojax.neural.prototypes import PrototypePsi, squared_gaps
-from hodojax.neural.psi import Setting, in_blocks
-from hodojax.neural.updates import PsiState
+from hodojax.neural.method import PsiState
+from hodojax.neural.prototypes import Predictive, PrototypePsi
+from hodojax.neural.psi import Codes, Observations, Setting, between
 from hodojax.planning.evaluation import policy_costs
 from hodojax.planning.hitting import hitting_costs
 
-_ACTION_CLASSES, _BATCH = 20, 256
+_ACTION_CLASSES = 20
 _MOST_SLOW, _STEPS_APART = 64, 3.0
 _GOAL_RADIUS = 8.0
 """Squared, in units of the softness. Where states are continuous, it takes in the neighbours."""
+
+
+class CostNetwork(PrototypePsi):
+    """Its table holds the costs from each prototype to each class of them."""
+
+    slow: Setting | None = None  # The centres and weights of inputs that join the place.
+
+    def places(self, observations: Observations) -> Places:
+        if self.slow is None:
+            return super().places(observations)
+        centre, weights = self.slow[...]
+        slow = jnp.float32((observations.reshape(len(observations), -1) - centre) * weights)
+        return jnp.concatenate([super().places(observations), slow], 1)
+
+    def distance(self, ours: Codes, theirs: Codes) -> Float[Array, "goals states"]:
+        return jax.nn.relu((theirs - ours[:, None]).max(-1))
 
 
 @result
@@ -55,22 +68,14 @@ class TrainedDistance:
 
     gamma: Float[Array, ""]
     num_prototypes: int = jax.tree.static()
-    _state: nnx.State
-    _graph: nnx.GraphDef[PrototypePsi] = jax.tree.static()
+    _network: CostNetwork
 
     def cost(self, goals: Numbers, states: Numbers) -> Float[Array, "goals states"]:
         """The cost from each observation in `states` to each in `goals`, in steps.
 
         It works in blocks, under `jit`, and has gradients in both.
         """
-        shape = nnx.merge(self._graph, self._state).shape
-        given = as_array(goals, "goals"), as_array(states, "states")
-        for name, observations in zip(("goals", "states"), given, strict=True):
-            checks.check_shape(observations, name, (None, *shape))
-            checks.check_count(len(observations), f"The number of {name}")
-        size = 4.0 * (len(given[0]) + self.num_prototypes) * len(given[1])
-        require_memory(size, "These costs", "Pass fewer observations.")
-        return _cost(self._graph, self._state, *given)
+        return between(self._network, True, goals=goals, states=states)
 
 
 def train_distance(
@@ -103,38 +108,65 @@ def train_distance(
     checks.check_key(key)
     if not is_eager(data, key, gamma):
         raise ValueError("train_distance counts a model on the host; call it outside jit and vmap.")
-    checks.check_scalar(gamma, "gamma", 0, 1, "[)")
     checks.check_scalar(pessimism, "pessimism", 0, np.inf, "[)")
     for_actions, for_weights, for_prototypes = jax.random.split(key, 3)
     actions, aimed = _classes(data.actions, for_actions), data.actions.ndim == 1
     data = Transitions(data.observations, actions, None, data.next_observations, data.terminals)
-    settings: dict = {"num_steps": num_steps, "encoder": encoder, "num_prototypes": num_prototypes}
-    learner = PsiLearner(data, gamma, coupling="optimal", **settings)
-    step = Partial(_step, learner, jax.tree.map(jnp.asarray, data))
-    state, history = train(
-        step,
-        learner.init(for_weights),
-        num_steps,
+    method = Hitting(Recording(data, False), gamma, num_steps, encoder, num_prototypes)
+    state, (_, losses) = train(
+        Partial(_step, method, jax.tree.map(jnp.asarray, data)),
+        method.init(for_weights),
+        int(method.num_steps),
         lambda _, history: f"loss {history[1][-1]:.3g}",
         what="Training the distance",
         progress=progress,
     )
-    if not np.isfinite(history[1][-1]):
+    if not np.isfinite(losses[-1]):
         raise ConvergenceError("Training diverged. Check the encoder's scale.")
-    network = state._network()
-    assert isinstance(network, PrototypePsi)
-    if encoder is None and data.observations[0].size <= _MOST_SLOW:
-        network.slow = Setting(_slow_inputs(data))
-    choose_prototypes(network, data, for_prototypes, num_prototypes)
-    size = _set_costs(network, data, float(gamma), aimed, float(pessimism))
-    graph, whole = nnx.split(network)
-    return TrainedDistance(jnp.float32(gamma), size, whole, graph)
+    return method.result(state, data, for_prototypes, float(gamma), aimed, float(pessimism))
 
 
-def _step(
-    learner: PsiLearner, data: Transitions, state: PsiState, _: Scalar
-) -> tuple[PsiState, Scalar]:
-    return learner.step(state, data[jax.random.randint(state._key, (_BATCH,), 0, len(data))])
+class Hitting(Predictive):
+    network = CostNetwork
+
+    def result(
+        self,
+        state: PsiState,
+        data: Transitions,
+        key: PRNGKeyArray,
+        gamma: float,
+        aimed: bool,
+        pessimism: float,
+    ) -> TrainedDistance:
+        """Choose the prototypes, count their model, and solve it for its costs."""
+        network, data = state._network(), jax.device_get(data)
+        if self.encoder is None and data.observations[0].size <= _MOST_SLOW:
+            network.slow = Setting(_slow_inputs(data))
+        network.choose(data, key, self.num_prototypes)
+        seen, places = (data.observations, data.next_observations), network.prototypes[...]
+        now, then = (np.asarray(network.nearest(x)) for x in seen)
+        labels = _alike(network, now, data.actions, then)
+        size, now, then = int(labels.max()) + 1, labels[now], labels[then]
+        jumps = far_moves(*seen) & ~data.terminals
+        steps = Steps(now, data.actions, then, data.rewards, data.terminals, jumps, aimed)
+        counted = count_model(steps, (size, network.num_outputs), pessimism)
+        if stranded := np.count_nonzero(counted.unseen[then]):
+            message = f"{stranded:,} steps lead to states from which none was recorded."
+            warnings.warn(f"{message} Those count as traps.", stacklevel=3)
+        model = counted.model()
+        # A prototype of a continuous space is a small target, and its neighbours make a fair one.
+        near = np.asarray(squared_gaps(places, places) <= _GOAL_RADIUS * network.softness[...])
+        goals = near @ (labels[:, None] == np.arange(model.num_states))
+        policy = hitting_costs(model, goals, gamma=gamma).policy
+        plain = model.replace(costs=np.where(counted.absorbing_costs < np.inf, 1, np.inf))
+        cost = np.minimum(policy_costs(plain, policy, goals, gamma=gamma).cost, 1 / (1 - gamma))
+        network.table = Setting(jnp.asarray(cost.T[labels], jnp.float32))
+        return TrainedDistance(self.gamma, size, network)
+
+
+def _step(method: Hitting, data: Transitions, state: PsiState, _: int) -> tuple[PsiState, Scalar]:
+    rows = jax.random.randint(state._key, (1, method.batch_size), 0, len(data))
+    return method.step(state, data[rows])
 
 
 def _classes(actions: Numbers, key: PRNGKeyArray) -> Int[np.ndarray, " n"]:
@@ -163,32 +195,6 @@ def _slow_inputs(data: Transitions) -> Float[Array, "2 inputs"]:
     return jnp.asarray([now.mean(0), weights], jnp.float32)
 
 
-def _set_costs(
-    network: PrototypePsi, data: Transitions, gamma: float, aimed: bool, pessimism: float
-) -> int:
-    """Give the network the costs between its prototypes. Returns how many of those differ."""
-    now, then = map(np.asarray, nearest_prototypes(*nnx.split(network), data))
-    actions, ends = np.asarray(data.actions), np.asarray(data.terminals)
-    labels = _alike(network, now, actions, then)
-    size, now, then = labels.max() + 1, labels[now], labels[then]
-    jumps = far_moves(np.asarray(data.observations), np.asarray(data.next_observations)) & ~ends
-    steps = Steps(now, actions, then, np.asarray(data.rewards), ends, jumps, aimed)
-    counted = count_model(steps, (size, network.num_outputs), pessimism)
-    if stranded := np.count_nonzero(counted.unseen[then]):
-        message = f"{stranded:,} steps lead to states from which none was recorded."
-        warnings.warn(f"{message} Those count as traps.", stacklevel=3)
-    model = counted.model()
-    # A prototype of a continuous space is a small target, and its neighbours make a fair one.
-    places = network.prototypes[...]
-    near = np.asarray(squared_gaps(places, places) <= _GOAL_RADIUS * network.softness[...])
-    goals = near @ (labels[:, None] == np.arange(model.num_states))
-    policy = hitting_costs(model, goals, gamma=gamma).policy
-    plain = model.replace(costs=np.where(counted.absorbing_costs < np.inf, 1, np.inf))
-    cost = np.minimum(policy_costs(plain, policy, goals, gamma=gamma).cost, 1 / (1 - gamma))
-    network.table = Setting(jnp.asarray(cost.T[labels], jnp.float32))
-    return int(size)
-
-
 def _alike(
     network: PrototypePsi, now: np.ndarray, actions: np.ndarray, then: np.ndarray
 ) -> Int[np.ndarray, " prototypes"]:
@@ -202,11 +208,3 @@ def _alike(
     both = jnp.concatenate([moves, moves.T], 1), jnp.tile(sums, (1, 2, 1))
     labels = pool(Counts(*both, places))[1]
     return np.unique(labels[:-1], return_inverse=True)[1]
-
-
-@partial(jax.jit, static_argnums=0)
-def _cost(graph: nnx.GraphDef, state: nnx.State, goals: Array, states: Array) -> Array:
-    codes = nnx.merge(graph, state).codes
-    ends, starts = in_blocks(codes, goals), in_blocks(codes, states)
-    block = block_size(4 * starts.size, len(ends))
-    return jax.lax.map(lambda end: jax.nn.relu((starts - end).max(1)), ends, batch_size=block)

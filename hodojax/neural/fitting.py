@@ -1,35 +1,28 @@
-"""A whole run of training ψ: batches, progress, checks, checkpoints and devices."""
+"""A whole run of training ψ: batches, progress, checkpoints and devices."""
 
 import contextlib
-import copy
 from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.sharding import NamedSharding, PartitionSpec
 from jax.tree_util import Partial
 from jaxtyping import Array, Int, PRNGKeyArray, Scalar, ScalarLike
 
 from hodojax._runtime import checks
 from hodojax._runtime.arrays import Numbers, as_array, fixed_sample, is_eager
-from hodojax._runtime.checkpoints import About, Checkpoints, fill, named_arrays
+from hodojax._runtime.checkpoints import Checkpoints
 from hodojax._runtime.devices import WHOLE, Devices, leads, mesh_of, put
 from hodojax._runtime.storage import PathLike
 from hodojax._runtime.training import train
 from hodojax.experience.transitions import Transitions
-from hodojax.neural.buffers import draw, fingerprint
-from hodojax.neural.learner import (
-    Coupling,
-    PsiLearner,
-    Reference,
-    checked_recording,
-    is_optimal,
-    record,
-    require_stable,
-)
-from hodojax.neural.trained import History, TrainedPsi, saved_history
-from hodojax.neural.updates import PsiState, Task
+from hodojax.neural import learner, storing
+from hodojax.neural.buffers import Recording, fingerprint
+from hodojax.neural.learner import Coupling, PsiMethod, Reference
+from hodojax.neural.method import PsiState
+from hodojax.neural.trained import History, TrainedPsi
 
 
 def train_psi(
@@ -75,64 +68,43 @@ def train_psi(
             Any other run is refused there.
         devices: those to split each batch over; by default all of this host's, outside `jit`.
     """
-    recording = checked_recording(transitions, on_policy)
-    checks.check_key(key)
-    eager, shape = is_eager(transitions, key, gamma), transitions.observations.shape[1:]
+    recording = Recording(transitions, on_policy, num_actions)
+    options = num_steps, encoder, num_prototypes, batch_size
+    method = learner.choose(recording, coupling, config, gamma, *options)
+    length, eager = int(method.num_steps), is_eager(transitions, key, gamma)
     if out is not None and not eager:
         raise ValueError("Checkpoints cannot be written under jit or vmap; leave out out=.")
     store = None if out is None else Checkpoints(out, "psi", "out")
-    optimal = is_optimal(coupling, config, recording)
-    if optimal and coupling == "auto" and store and (begun := store.load()):
-        optimal = "prototypes" in begun.about  # A run goes on as it began.
-        if not optimal:
-            recording.warn_of_chance()
-    learner = PsiLearner(
-        transitions,
-        gamma,
-        on_policy=on_policy,
-        coupling="optimal" if optimal else "independent",
-        num_steps=num_steps,
-        batch_size=batch_size,
-        config=config,
-        encoder=encoder,
-        num_actions=num_actions,
-        num_prototypes=num_prototypes,
-    )
-    rows, checked = recording.training_rows(whole=optimal)
+    rows, checked = recording.training_rows(whole=not method.holds_out)
     held_out = transitions[checked]
     if validation is not None:
         checks.check_instance(validation, "validation", Transitions)
-        checks.check_shape(validation.observations, "validation", (None, *shape))
-        held_out = validation[fixed_sample(len(validation), 512)]
-    reference = None if reference is None else _checked_reference(reference, shape)
+        held_out = validation[fixed_sample(len(validation), learner.CHECKED)]
+        method.check(held_out, "validation")
+    reference = None if reference is None else _checked_reference(reference, method.spec.shape)
     devices = jax.local_devices() if devices is None and eager else devices
     mesh = None if devices is None else mesh_of(devices)
 
-    task, about = learner._task, dict(learner._about)
-    length = task.recipe.num_steps if num_steps is None else num_steps
     buffer = jax.tree.map(jnp.asarray, (transitions, rows))
-    state, history = learner.init(key), None
+    state, history, run = method.init(key), None, None
     writer = store if mesh is not None and leads(mesh) else None
 
-    def save(about: About, network: nnx.State, history: History, state: PsiState) -> None:
-        if writer:
-            tree = {"network": network, "history": history, "learning": state._learning}
-            writer.save(about, named_arrays(tree))
-
     def watch(state: PsiState, history: History) -> str:
-        require_stable(task, history)
-        save(about, nnx.merge_state(state._learning.weights, state._fixed), history, state)
-        if optimal:
-            return f"loss {history.loss[-1]:.3g}"
-        return f"Bellman error {history.bellman_error[-1]:.3g}"
+        stable = learner.require_stable(method, history)
+        if writer:
+            so_far = TrainedPsi(history, stable, state._network(), method.spec)
+            storing.write(writer, so_far, run, state)
+        error = history.bellman_error[-1]
+        return f"loss {history.loss[-1]:.3g}" if np.isnan(error) else f"Bellman error {error:.3g}"
 
     with writer.writing() if writer else contextlib.nullcontext():
         if store:
-            about["run"] = _fingerprint(buffer, task, state, length)
-            state, history = _resume(store, about, state)
-        given = copy.copy(learner), buffer, held_out, reference
+            run = fingerprint((buffer, method, state, method.batch_size))
+            state, history = storing.resume(store, method.spec, run, state)
+        deferred = method.spec.prototypes == 0  # It has distances only at its end.
+        given = method, buffer, held_out, None if deferred else reference
         if mesh is not None and mesh.size > 1:
-            given[0]._task = replace(task, mesh=mesh)
+            method.mesh = mesh
             given, state = put((given, state), mesh, WHOLE) if eager else (given, state)
         state, history = train(
             Partial(_step, given[0], *given[1]),
@@ -141,15 +113,18 @@ def train_psi(
             watch if eager else None,
             what="Training ψ",
             progress=progress,
-            record=Partial(_record, given[0]._task, *given[2:]),
+            record=Partial(learner.record, given[0], *given[2:]),
             first=0 if history is None else int(history.steps[-1]),
             history=history,
         )
-        trained = learner.result(state, transitions if optimal else held_out)
-        if optimal:
-            history = _with_errors(history, trained, reference)
-            save(about | dict(trained._about), trained._state, history, state)
-    return replace(trained, history=history, _about=tuple((about | dict(trained._about)).items()))
+        trained = learner.finish(method, state, transitions, history)
+        if deferred:
+            errors = learner.errors_of(trained._network, reference)
+            last = (x.at[-1].set(error) for x, error in zip(history[3:], errors, strict=True))
+            trained = replace(trained, history=History(*history[:3], *last))
+            if writer:
+                storing.write(writer, trained, run, state)
+    return trained
 
 
 def _checked_reference(reference: object, shape: tuple[int, ...]) -> Reference:
@@ -161,46 +136,24 @@ def _checked_reference(reference: object, shape: tuple[int, ...]) -> Reference:
     return observations, distances
 
 
-def _fingerprint(buffer: tuple, task: Task, start: PsiState, num_steps: int) -> str:
-    """Stored checkpoints hold this, so its parts and their order must not change."""
-    numbers = start._seed, task.gamma, task.limit, np.int32(num_steps)
-    network = start._fixed, start._learning.weights
-    return fingerprint((buffer, numbers, network, np.int32(task.recipe.batch)))
-
-
-def _resume(store: Checkpoints, about: About, state: PsiState) -> tuple[PsiState, History | None]:
-    same = {key: value for key, value in about.items() if key != "prototypes"}
-    if not (saved := store.load(**same | {"shape": list(about["shape"])})):
-        return state, None
-    learning = fill({"learning": state._learning}, saved.arrays)["learning"]
-    history = saved_history(saved)
-    done = jnp.int32(history.steps[-1]), jnp.float32(history.loss[-1])
-    return replace(state, steps=done[0], loss=done[1], _learning=learning), history
-
-
 def _step(
-    learner: PsiLearner, data: Transitions, rows: Int[Array, "rows"], state: PsiState, _: Scalar
+    method: PsiMethod, data: Transitions, rows: Int[Array, "rows"], state: PsiState, _: Scalar
 ) -> tuple[PsiState, Scalar]:
-    task = learner._task
-    return learner.step(state, draw(data, rows, task.recipe, task.by_action, state._key))
-
-
-def _record(
-    task: Task,
-    held_out: Transitions,
-    reference: Reference | None,
-    state: PsiState,
-    _: Scalar,
-    loss: Scalar,
-) -> History:
-    return record(task, held_out, reference, state)._replace(loss=loss)
-
-
-def _with_errors(history: History, trained: TrainedPsi, reference: Reference | None) -> History:
-    if reference is None:
-        return history
-    errors = jnp.float32(abs(trained.pairwise(reference[0]) - reference[1]))
-    return history._replace(
-        mean_error=history.mean_error.at[-1].set(errors.mean()),
-        max_error=history.max_error.at[-1].set(errors.max()),
-    )
+    """An update from groups that are drawn among `rows`, which are sorted by action."""
+    for_action, for_rows, _ = jax.random.split(state._key, 3)
+    groups, size = method.groups, method.batch_size
+    low, high = jnp.zeros((groups, 1), int), jnp.asarray(len(rows))
+    if method.by_action:  # Evenly spaced picks give each action its share of every step.
+        spaced = (jnp.arange(groups) + jax.random.uniform(for_action)) / groups
+        actions = data.actions[rows]
+        chosen = actions[jnp.minimum(spaced * len(rows), len(rows) - 1).astype(int), None]
+        low, high = (jnp.searchsorted(actions, chosen, side) for side in ("left", "right"))
+    picks = jax.random.randint(for_rows, (groups, size), low, high)
+    if method.sweeps:
+        every = low + (picks[:, :1] + jnp.arange(size)) % (high - low)
+        picks = jnp.where(high - low <= size, every, picks)
+    drawn = data[rows[picks]]
+    if method.mesh is not None:
+        split = NamedSharding(method.mesh, PartitionSpec(None, "work"))
+        drawn = jax.lax.with_sharding_constraint(drawn, split)
+    return method.step(state, drawn)

@@ -1,7 +1,8 @@
-"""`PsiLearner`: the recipe of `train_psi`, a step at a time."""
+"""The choice of a way to learn ψ, the checks on its progress, and `PsiLearner`."""
 
+import warnings
 from collections.abc import Iterable
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -11,22 +12,52 @@ from jaxtyping import Array, Bool, PRNGKeyArray, Scalar, ScalarLike
 
 from hodojax._runtime import checks
 from hodojax._runtime.arrays import AnyArray, fixed_sample, is_traced
-from hodojax._runtime.checkpoints import About
 from hodojax._runtime.failure import ConvergenceError, failed
-from hodojax._runtime.memory import require_memory
-from hodojax.experience.transitions import Transitions, check_numbered_actions
-from hodojax.neural.abstraction import set_distances
-from hodojax.neural.buffers import Recording, sample_of
-from hodojax.neural.loss import psi_loss
-from hodojax.neural.prototypes import PrototypePsi
-from hodojax.neural.recipes import OPTIMAL, RECIPES
-from hodojax.neural.trained import History, TrainedPsi, build, pairwise
-from hodojax.neural.updates import Learning, PsiState, Task, update
+from hodojax.experience.transitions import Transitions
+from hodojax.neural.abstraction import Counted
+from hodojax.neural.buffers import Recording, check_finite
+from hodojax.neural.independent import Independent
+from hodojax.neural.method import PsiState, Spec
+from hodojax.neural.paper import AtariPaper, NoisyPaper, Paper
+from hodojax.neural.psi import Psi, between
+from hodojax.neural.trained import History, TrainedPsi
 
 Coupling = Literal["auto", "optimal", "independent"]
 Reference = tuple[AnyArray, AnyArray]
+PsiMethod = Independent | Counted
 
-_CHECKED = 512
+PAPERS = {paper.config: paper for paper in (Paper, NoisyPaper, AtariPaper)}
+CHECKED = 512
+
+
+def method_of(spec: Spec) -> type[PsiMethod]:
+    """The method that made a stored network."""
+    return PAPERS.get(spec.config, Independent) if spec.prototypes is None else Counted
+
+
+def choose(
+    recording: Recording, coupling: Coupling, config: str, gamma: ScalarLike, *options: Any
+) -> PsiMethod:
+    """The method for these transitions, with the `options` of `Method`."""
+    checks.check_choice(coupling, "coupling", get_args(Coupling))
+    checks.check_choice(config, "config", ["default", *PAPERS])
+    chance = coupling == "auto" and recording.shows_chance()
+    if config == "default":
+        kind = Counted if chance or coupling == "optimal" else Independent
+        return kind(recording, gamma, *options)
+    if coupling == "optimal":
+        raise ValueError("The paper's configurations couple independently; use config='default'.")
+    if chance:
+        warnings.warn(
+            "These transitions show chance. This run assumes that the process"
+            f"{' and the policy are' if recording.on_policy else ' is'} deterministic, and "
+            "overestimates otherwise. Start a new one with config='default'.",
+            stacklevel=3,
+        )
+    paper = PAPERS[config](recording, gamma, *options)
+    # A traced γ cannot be seen, so the paper's stands in for it.
+    paper.warn_if_short(0.99 if is_traced(gamma) else float(np.asarray(gamma)))
+    return paper
 
 
 @jax.tree_util.register_pytree_node_class
@@ -55,51 +86,23 @@ class PsiLearner:
         num_actions: int | None = None,
         num_prototypes: int | None = None,
     ) -> None:
-        recording = checked_recording(transitions, on_policy)
-        optimal = is_optimal(coupling, config, recording)
-        checks.check_scalar(gamma, "gamma", 0, 1, "[)")
-        recipe = OPTIMAL if optimal else RECIPES[config]
-        length = recipe.num_steps if num_steps is None else num_steps
-        checks.check_count(length, "num_steps")
-        if batch_size is not None:
-            checks.check_count(batch_size, "batch_size", 2)
-            require_memory(1e4 * batch_size**2, "A batch of that size", "Lower batch_size.")
-            recipe = recipe._replace(batch=int(batch_size))
-        if num_prototypes is not None:
-            checks.check_count(num_prototypes, "num_prototypes")
-        if encoder is not None:
-            checks.check_instance(encoder, "encoder", nnx.Module)
-        about = _describe(recording, config, num_actions, encoder)
-        about |= {"prototypes": 0} if optimal else {}
-        # A traced γ cannot be seen, so the paper's stands in for it.
-        recipe.warn_if_short(length, 0.99 if is_traced(gamma) else float(np.asarray(gamma)))
-
-        rewards = jnp.asarray(transitions.rewards)
-        spread = jnp.ptp(jnp.pad(rewards, (0, int(about["episodic"])))).astype(jnp.float32)
-        numbers = jnp.float32(gamma), jnp.float32(spread / (1 - gamma)), jnp.float32(rewards.mean())
-        self._task = Task(*numbers, jnp.int32(length), recipe, recording.on_policy, optimal)
-        self._start = jnp.asarray(sample_of(transitions.observations)), spread, encoder
-        self._about, self._num_prototypes = tuple(about.items()), num_prototypes
+        recording = Recording(transitions, on_policy, num_actions)
+        options = num_steps, encoder, num_prototypes, batch_size
+        self._method = choose(recording, coupling, config, gamma, *options)
 
     @property
     def coupling(self) -> str:
         """The one in use: "optimal" or "independent"."""
-        return "optimal" if self._task.optimal else "independent"
+        return self._method.spec.coupling
 
     @property
     def num_steps(self) -> int:
         """How many calls of `step` its schedule is for."""
-        return int(self._task.num_steps)
+        return int(self._method.num_steps)
 
     def init(self, key: PRNGKeyArray) -> PsiState:
         """New weights."""
-        checks.check_key(key)
-        for_weights, for_batches = jax.random.split(key)
-        psi = build(dict(self._about), *self._start, for_weights)
-        graph, weights, *fixed = nnx.split(psi, nnx.Param, ...)
-        learning = Learning(weights, weights, self._task.recipe.optimiser.init(weights))
-        seed = jax.random.bits(for_batches, (), jnp.uint32)
-        return PsiState(jnp.int32(0), jnp.float32(0), learning, fixed[0], seed, graph)
+        return self._method.init(key)
 
     def step(self, state: PsiState, batch: Transitions) -> tuple[PsiState, Scalar]:
         """One update from a random batch, and its loss. `train_psi` takes 128, or 256 if optimal.
@@ -107,8 +110,9 @@ class PsiLearner:
         The loss has a derivative in the batch's observations. If your own encoder made them, add
         it to your own loss, and that encoder learns from it too.
         """
-        self._check(state, batch, "batch")
-        return update(self._task, state, batch)
+        checks.check_instance(state, "state", PsiState)
+        self._method.check(batch, "batch")
+        return _step(self._method, state, batch)
 
     def result(self, state: PsiState, transitions: Transitions) -> TrainedPsi:
         """The learned distance.
@@ -116,120 +120,68 @@ class PsiLearner:
         The optimal coupling counts its model from `transitions`, so pass all that you have. The
         independent one measures its Bellman error on some of them.
         """
-        self._check(state, transitions, "transitions")
-        task, psi, about = self._task, state._network(), dict(self._about)
-        checked = transitions[fixed_sample(len(transitions), _CHECKED)]
-        history = jax.tree.map(lambda x: x[None], record(task, checked, None, state))
-        require_stable(task, history)
-        stable = is_stable(task, history) & (task.gamma >= 0) & (task.gamma < 1)
-        if isinstance(psi, PrototypePsi):
-            Recording(transitions, task.on_policy)  # Refuses what is not finite.
-            settings = task.gamma, task.centre, task.on_policy, self._num_prototypes
-            stable &= set_distances(psi, transitions, state._key, *settings)
-            about["prototypes"] = psi.table.shape[0]
-            if failed(stable):
-                raise ConvergenceError("The prototypes' metric is not proven to 1%; lower gamma.")
-        graph, whole = nnx.split(psi)
-        return TrainedPsi(history, stable, whole, graph, tuple(about.items()))
-
-    def _check(self, state: PsiState, data: Transitions, name: str) -> None:
-        about = dict(self._about)
         checks.check_instance(state, "state", PsiState)
-        checks.check_instance(data, name, Transitions)
-        check_numbered_actions(data)
-        checks.check_shape(
-            data.observations, f"The observations of {name}", (None, *about["shape"])
-        )
-        if not (about["on_policy"] or is_traced(data.actions)):
-            most = about["num_actions"] - 1
-            checks.check_indices(np.asarray(data.actions), "action", 0, most, ("transition",))
-        ends = not is_traced(data.terminals) and np.asarray(data.terminals).any()
-        if ends and not (about["episodic"] or self._task.optimal):
-            raise ValueError(f"{name} has a terminal step; so must the learner's own transitions.")
+        self._method.check(transitions, "transitions")
+        check_finite(transitions)
+        some = transitions[fixed_sample(len(transitions), CHECKED)]
+        last = record(self._method, some, None, state, state.steps, state.loss)
+        return finish(self._method, state, transitions, jax.tree.map(jnp.atleast_1d, last))
 
     def __repr__(self) -> str:
-        return f"PsiLearner(coupling={self.coupling!r}, on_policy={self._task.on_policy})"
+        return f"PsiLearner(coupling={self.coupling!r}, on_policy={self._method.spec.on_policy})"
 
-    def tree_flatten(self) -> tuple[tuple, tuple]:
-        return (self._task, self._start), (self._about, self._num_prototypes)
+    def tree_flatten(self) -> tuple[tuple[PsiMethod], None]:
+        return (self._method,), None
 
     @classmethod
-    def tree_unflatten(cls, static: tuple, leaves: Iterable) -> "PsiLearner":
+    def tree_unflatten(cls, _: None, children: Iterable[PsiMethod]) -> "PsiLearner":
         learner = object.__new__(cls)
-        (learner._task, learner._start), (learner._about, learner._num_prototypes) = leaves, static
+        (learner._method,) = children
         return learner
 
 
-def checked_recording(transitions: Transitions, on_policy: bool) -> Recording:
-    checks.check_instance(transitions, "transitions", Transitions)
-    return Recording(transitions, checks.check_flag(on_policy, "on_policy"))
-
-
-def is_optimal(coupling: Coupling, config: str, recording: Recording) -> bool:
-    checks.check_choice(coupling, "coupling", get_args(Coupling))
-    checks.check_choice(config, "config", RECIPES)
-    if config == "default":
-        return coupling == "optimal" or (coupling == "auto" and recording.shows_chance())
-    if coupling == "optimal":
-        raise ValueError("The paper's configurations couple independently; use config='default'.")
-    if coupling == "auto":
-        recording.warn_of_chance()
-    return False
+@jax.jit
+def _step(method: PsiMethod, state: PsiState, batch: Transitions) -> tuple[PsiState, Scalar]:
+    """Pairs are made within groups, of which the last is filled from the first."""
+    count = max(len(batch) // method.batch_size, 1)
+    rows = jnp.arange(-(-len(batch) // count) * count).reshape(count, -1) % len(batch)
+    return method.step(state, batch[jnp.argsort(batch.actions)[rows] if method.by_action else rows])
 
 
 @jax.jit
 def record(
-    task: Task, held_out: Transitions, reference: Reference | None, state: PsiState
+    method: PsiMethod,
+    held_out: Transitions,
+    reference: Reference | None,
+    state: PsiState,
+    steps: Scalar,
+    loss: Scalar,
 ) -> History:
     """One entry of the history."""
-    psi, unknown = state._network(), jnp.float32(jnp.nan)
-    if task.optimal:
-        return History(state.steps, state.loss, unknown, unknown, unknown)
-    residual = psi_loss(psi, psi, held_out, task.gamma, on_policy=task.on_policy, limit=task.limit)
-    errors = unknown[None]
-    if reference is not None:
-        errors = abs(pairwise(psi, reference[0], reference[0]) - reference[1])
-    return History(state.steps, state.loss, jnp.sqrt(residual), errors.mean(), errors.max())
+    errors = errors_of(state._network(), reference)
+    return History(steps, loss, method.bellman_error(state, held_out), *errors)
 
 
-def is_stable(task: Task, history: History) -> Bool[Array, ""]:
-    """An error far beyond the greatest possible distance is no fit at all."""
-    if task.optimal:
-        return jnp.isfinite(history.loss[-1])
-    return jnp.asarray(history.bellman_error[-1] <= 10 * task.limit + 10)
+def errors_of(psi: Psi, reference: Reference | None) -> tuple[Scalar, Scalar]:
+    """The mean and the largest."""
+    if reference is None:
+        return jnp.float32(jnp.nan), jnp.float32(jnp.nan)
+    errors = abs(between(psi, True, x=reference[0], y=reference[0]) - reference[1])
+    return errors.mean(), errors.max()
 
 
-def require_stable(task: Task, history: History) -> None:
-    if failed(is_stable(task, history)):
+def require_stable(method: PsiMethod, history: History) -> Bool[Array, ""]:
+    """Whether it has not diverged. Where that can be seen, it raises."""
+    if failed(stable := method.is_stable(history.loss[-1], history.bellman_error[-1])):
         raise ConvergenceError(
             f"Training diverged by step {history.steps[-1]:,}: the loss is "
-            f"{history.loss[-1]:.3g}, and no distance can exceed {task.limit:.3g}. Use "
+            f"{history.loss[-1]:.3g}, and no distance can exceed {method.limit:.3g}. Use "
             "config='default', check the encoder's scale, or lower gamma."
         )
+    return stable
 
 
-def _describe(
-    recording: Recording, config: str, num_actions: int | None, encoder: nnx.Module | None
-) -> About:
-    """All that rebuilds the network."""
-    data = recording.data
-    if num_actions is not None:
-        checks.check_count(num_actions, "num_actions")
-    if recording.on_policy:
-        num_actions = 1
-    else:
-        if num_actions is None and is_traced(data.actions):
-            raise ValueError("The actions are traced, so pass num_actions.")
-        actions = data.actions if is_traced(data.actions) else np.asarray(data.actions)
-        num_actions = int(num_actions or actions.max().item() + 1)
-        checks.check_scalar(num_actions, "The number of actions", 1, 1024)
-        checks.check_indices(actions, "action", 0, num_actions - 1, ("transition",))
-    return {
-        "config": config,
-        "on_policy": recording.on_policy,
-        "shape": tuple(data.observations.shape[1:]),
-        "dtype": str(data.observations.dtype),
-        "num_actions": num_actions,
-        "episodic": is_traced(data.terminals) or bool(np.asarray(data.terminals).any()),
-        "encoder": encoder is not None,
-    }
+def finish(method: PsiMethod, state: PsiState, data: Transitions, history: History) -> TrainedPsi:
+    stable = require_stable(method, history) & (method.gamma >= 0) & (method.gamma < 1)
+    network, spec, proven = method.result(state, data)
+    return TrainedPsi(history, stable & proven, network, spec)

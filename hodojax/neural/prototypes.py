@@ -1,4 +1,4 @@
-"""The network for the optimal coupling, and the loss that teaches it what a state is.
+"""A network that learns what a state is, and the prototypes that stand for those states.
 
 It maps an observation to a place, which is trained to predict the reward and to pick the next
 observation out of a batch (van den Oord, Li and Vinyals, 2018). Noise helps with neither, so it is
@@ -13,18 +13,33 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
-from jaxtyping import Array, Float, Scalar, ScalarLike
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
 
 from hodojax._numerics.spectra import matmul
-from hodojax._runtime.arrays import AnyArray
+from hodojax._runtime.arrays import AnyArray, fixed_sample
 from hodojax._runtime.failure import nan_unless
+from hodojax._runtime.memory import require_memory
+from hodojax._runtime.training import warm_up_and_decay
 from hodojax.experience.transitions import Transitions
-from hodojax.neural.psi import Codes, Observations, Psi, Setting, Standardiser, dense, through
+from hodojax.neural.buffers import distinct_observations
+from hodojax.neural.clustering import Places, k_means, squared_gaps
+from hodojax.neural.method import Method, PsiState, Spec
+from hodojax.neural.psi import (
+    Codes,
+    Observations,
+    Psi,
+    Setting,
+    Standardiser,
+    dense,
+    in_blocks,
+    through,
+)
 
-Places = Float[Array, "_ place"]
-
+_RATE = warm_up_and_decay(3e-3, 0.01, 1)
+_MOST_RECURRING, _MOST_CHOSEN = 1024, 256
+_SAMPLES_PER_ROW, _PLACES_PER_PROTOTYPE = 30, 96
 _HIDDEN, _PLACE = 128, 32
-_SHARPNESS = 10.0
+_SHARPNESS, _SOFTNESS = 10.0, 2.0
 _FALL_OFF = 5
 """A prototype's weight falls as this power of the squared distance, so that it never underflows."""
 
@@ -33,28 +48,18 @@ class PrototypePsi(Psi):
     """ψ as a smooth mixture over prototypes. Its distances are NaN until they have been set."""
 
     def __init__(
-        self,
-        observations: AnyArray,
-        num_actions: int,
-        num_prototypes: int,
-        *,
-        rngs: nnx.Rngs,
-        scale: ScalarLike,
-        encoder: nnx.Module | None,
-        episodic: bool,
+        self, spec: Spec, sample: Array, rngs: nnx.Rngs, scale: Scalar, encoder: nnx.Module | None
     ) -> None:
-        self.num_outputs, self.shape = num_actions, tuple(observations.shape[1:])
-        self.episodic = episodic
-        self.encoder = Standardiser(observations, None) if encoder is None else encoder
-        features = self.encoder(jnp.asarray(observations[:1])).size
+        self.num_outputs, self.shape, self.episodic = spec.num_actions, spec.shape, spec.episodic
+        self.encoder = Standardiser(sample, None) if encoder is None else encoder
+        features = self.encoder(sample[:1]).size
         self.layers = dense([features, _HIDDEN, _HIDDEN, _PLACE], rngs)
-        self.ahead = dense([_PLACE, _HIDDEN, num_actions * (_PLACE + 1)], rngs)
+        self.ahead = dense([_PLACE, _HIDDEN, spec.num_actions * (_PLACE + 1)], rngs)
         self.sink = nnx.Param(jax.random.normal(rngs.params(), (_PLACE,), jnp.float32))
         self.scale = Setting(jnp.asarray(scale, jnp.float32))
-        count = max(num_prototypes, 1)
-        self.prototypes = Setting(jnp.zeros((count, _PLACE + num_actions), jnp.float32))
+        count = spec.prototypes or 1
+        self.prototypes = Setting(jnp.zeros((count, _PLACE + spec.num_actions), jnp.float32))
         self.softness = Setting(jnp.float32(1))
-        self.slow: Setting | None = nnx.data(None)  # Weights of inputs that join the place.
         self.table = Setting(jnp.full((count, count), jnp.nan, jnp.float32))
 
     def codes(self, observations: Observations) -> Codes:
@@ -68,11 +73,7 @@ class PrototypePsi(Psi):
     def places(self, observations: Observations) -> Places:
         """The expected rewards are part of a place, since they alone may tell two states apart."""
         direction = self.directions(observations)
-        parts = [direction, self.predict(direction)[..., -1]]
-        if self.slow is not None:
-            centre, weights = self.slow[...]
-            parts.append(jnp.float32((observations.reshape(len(direction), -1) - centre) * weights))
-        return jnp.concatenate(parts, 1)
+        return jnp.concatenate([direction, self.predict(direction)[..., -1]], 1)
 
     def directions(self, observations: Observations) -> Float[Array, "n direction"]:
         features = self.encoder(observations).reshape(len(observations), -1)
@@ -82,27 +83,66 @@ class PrototypePsi(Psi):
         """For each action, where the next direction should point, and then the reward."""
         return through(self.ahead, directions).reshape(len(directions), self.num_outputs, -1)
 
+    def choose(self, data: Transitions, key: PRNGKeyArray, most: int | None) -> bool:
+        """Take each observation as a prototype, or else clusters. Returns whether it clustered."""
+        recurring = distinct_observations(data, most or _MOST_RECURRING)
+        affordable = max(len(data) // (self.num_outputs * _SAMPLES_PER_ROW), 16)
+        count = (most or min(affordable, _MOST_CHOSEN)) if recurring is None else len(recurring)
+        what = f"Counting {count:,} prototypes"
+        require_memory(48.0 * count**2 * self.num_outputs, what, "Lower num_prototypes.")
+        if recurring is None:
+            sample = data.observations[fixed_sample(len(data), count * _PLACES_PER_PROTOTYPE)]
+            prototypes, spread = k_means(self._all_places(sample), count, key)
+        else:
+            prototypes, spread = self._all_places(recurring), jnp.float32(0)
+        self.prototypes = Setting(prototypes)
+        self.softness = Setting(_SOFTNESS * spread + _least_softness(prototypes))
+        return recurring is None
 
-def prediction_loss(
-    psi: PrototypePsi, batch: Transitions, centre: Scalar, on_policy: bool
-) -> Scalar:
-    """How badly the places predict. Rewards count from `centre`, in units of their range."""
-    actions, ends = batch.actions * (not on_policy), batch.terminals[:, None]
-    both = psi.directions(jnp.concatenate([batch.observations, batch.next_observations]))
-    now, then = jnp.split(both, 2)
-    then = jnp.where(ends, _unit(psi.sink[...]), then)
-    taken = jnp.arange(psi.num_outputs) == actions[:, None]
-    predicted = (psi.predict(now) * taken[..., None]).sum(1)
-    logits = _SHARPNESS * matmul(predicted[:, :-1], then.T)
-    missed = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.arange(len(batch)))
-    rewards = (batch.rewards - centre) / jnp.where(psi.scale[...] > 0, psi.scale[...], 1)
-    loss = missed.mean() + _SHARPNESS * jnp.mean((predicted[:, -1] - rewards) ** 2)
-    return nan_unless(taken.any(1).all(), loss.astype(jnp.float32))
+    @jax.jit
+    def nearest(self, observations: AnyArray) -> Int[Array, " n"]:
+        """The prototype of each observation."""
+        centres = self.prototypes[...]
+        return in_blocks(lambda x: squared_gaps(self.places(x), centres).argmin(1), observations)
+
+    @jax.jit
+    def _all_places(self, observations: AnyArray) -> Places:
+        return in_blocks(self.places, observations)
 
 
-def squared_gaps(ours: Places, theirs: Places) -> Float[Array, "n m"]:
-    across = matmul(ours, theirs.T)
-    return jnp.maximum((ours**2).sum(1, keepdims=True) - 2 * across + (theirs**2).sum(1), 0)
+class Predictive(Method):
+    """Trains the places. Rewards count from their mean, in units of their range."""
+
+    num_steps, batch_size, prototypes = 3000, 256, 0
+    network = PrototypePsi
+
+    @property
+    def unit(self) -> Scalar:
+        return jnp.where(self.scale > 0, self.scale, 1)
+
+    def loss(self, psi: PrototypePsi, state: PsiState, batch: Transitions) -> Scalar:
+        actions, ends = batch.actions * (not self.spec.on_policy), batch.terminals[:, None]
+        both = psi.directions(jnp.concatenate([batch.observations, batch.next_observations]))
+        now, then = jnp.split(both, 2)
+        then = jnp.where(ends, _unit(psi.sink[...]), then)
+        taken = jnp.arange(psi.num_outputs) == actions[:, None]
+        predicted = (psi.predict(now) * taken[..., None]).sum(1)
+        logits = _SHARPNESS * matmul(predicted[:, :-1], then.T)
+        missed = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.arange(len(batch)))
+        rewards = (batch.rewards - self.centre) / self.unit
+        loss = missed.mean() + _SHARPNESS * jnp.mean((predicted[:, -1] - rewards) ** 2)
+        return nan_unless(taken.any(1).all(), loss.astype(jnp.float32))
+
+    def step(self, state: PsiState, groups: Transitions) -> tuple[PsiState, Scalar]:
+        return state._after(*self.descend(state, groups, _RATE(state.steps / self.num_steps))[:2])
+
+
+@jax.jit
+def _least_softness(prototypes: Places) -> Scalar:
+    """Far below the gaps between prototypes, but above their rounding."""
+    gaps = squared_gaps(prototypes, prototypes)
+    others = ~jnp.eye(len(gaps), dtype=bool)
+    return 0.05 * gaps.min(where=others, initial=1) + 1e-6
 
 
 def _unit(vectors: Array) -> Array:

@@ -1,4 +1,4 @@
-"""ψ: a network that gives the bisimulation distance between two observations."""
+"""Networks that give the distance between two observations, and their use on many at once."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,10 +12,10 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, Real, ScalarLike
 
 from hodojax._numerics.spectra import matmul
-from hodojax._runtime import tuning
+from hodojax._runtime import checks, tuning
 from hodojax._runtime.arrays import AnyArray, Numbers, as_array
-from hodojax._runtime.checks import check_count, check_flag, check_instance, check_scalar
-from hodojax._runtime.memory import on_cpu
+from hodojax._runtime.failure import nan_unless
+from hodojax._runtime.memory import block_size, on_cpu, require_memory
 
 Observations = Real[Array, "n *shape"]
 Codes = Float[Array, "_ code"]
@@ -58,13 +58,13 @@ class Psi(nnx.Module):
         sample = as_array(observations, "observations")
         if not (sample.ndim and sample.size):
             raise ValueError(f"observations must be a sample [n, ...]; got shape {sample.shape}.")
-        check_count(num_actions, "num_actions")
-        check_instance(rngs, "rngs", nnx.Rngs)
-        check_scalar(scale, "scale", 0, np.inf, "[)")
+        checks.check_count(num_actions, "num_actions")
+        checks.check_instance(rngs, "rngs", nnx.Rngs)
+        checks.check_scalar(scale, "scale", 0, np.inf, "[)")
         if not (encoder is None or callable(encoder)):
             raise TypeError(f"encoder must be a module to call; got {type(encoder).__name__}.")
         self.num_outputs, self.shape = int(num_actions), tuple(sample.shape[1:])
-        self.episodic = check_flag(episodic, "episodic")
+        self.episodic = checks.check_flag(episodic, "episodic")
         self.encoder = Standardiser(sample, rngs) if encoder is None else encoder
         features = self.encoder(jnp.asarray(sample[:1])).size
         self.layers = dense([features, _HIDDEN, _HIDDEN, 2 * _PARTS], rngs)
@@ -182,6 +182,26 @@ class PaperPsi(Psi):
         by_row = on_cpu() and len(rows) * columns.size > tuning.MOST_UNITS_AT_ONCE
         found = jax.lax.map(jax.checkpoint(paired), rows) if by_row else paired(rows)
         return found[None] if action is None else found
+
+
+def between(psi: Psi, valid: AnyArray, **given: Numbers) -> Float[Array, "n m"]:
+    """`psi(x, y)` for a user's two named batches of observations. It is NaN unless `valid`."""
+    x, y = arrays = [as_array(observations, name) for name, observations in given.items()]
+    for name, observations in zip(given, arrays, strict=True):
+        checks.check_shape(observations, name, (None, *psi.shape))
+        checks.check_count(len(observations), f"The length of {name}")
+    return _between(psi, x, y, valid)
+
+
+@jax.jit
+def _between(psi: Psi, x: Array, y: Array, valid: Array) -> Array:
+    """Nothing is held for all pairs but the result."""
+    ours, theirs = in_blocks(psi.codes, x), in_blocks(psi.codes, y)
+    size = 8.0 * len(x) * len(y) + ours.nbytes + theirs.nbytes
+    require_memory(size, "These distances", "Pass fewer observations.")
+    block = block_size(4 * theirs.size, len(x))
+    found = jax.lax.map(lambda one: psi.distance(one[None], theirs)[0], ours, batch_size=block)
+    return nan_unless(valid, found)
 
 
 def in_blocks(encode: Callable[[Array], Array], observations: AnyArray) -> Array:

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 import hodojax as hj
 from tests.references import teleport_maze
 
+pytestmark = pytest.mark.xdist_group("distance")
+
 KEY, MAZE = jax.random.key(0), teleport_maze()
 
 
@@ -16,7 +18,7 @@ def observe(states, rng=np.random.default_rng(0)):  # noqa: B008
 @pytest.fixture(scope="module")
 def learned():
     data = hj.Transitions.from_mdp(MAZE, KEY, num_steps=50_000).map(observe)
-    return hj.train_distance(data, KEY, num_steps=800)
+    return hj.train_distance(data, KEY, num_steps=300)
 
 
 def test_it_does_not_take_the_lucky_path(learned):

@@ -1,6 +1,7 @@
 """ψ with the optimal coupling, against the exact metric."""
 
 import warnings
+from functools import cache
 
 import chex
 import jax
@@ -12,11 +13,21 @@ from numpy.testing import assert_allclose
 import hodojax as hj
 from hodojax._runtime import checkpoints
 
-KEY, GAMMA, STEPS = jax.random.key(0), 0.9, 400
+pytestmark = pytest.mark.xdist_group("optimal")  # They share one compiled run.
+
+KEY, GAMMA = jax.random.key(0), 0.9
 MDP = hj.envs.two_floors(hj.envs.gridworld("..g\n.#.", slip=0.3))
 STATES = np.arange(MDP.num_states)
-EXACT = np.asarray(hj.bisimulation_metric(MDP, GAMMA).distance)
-STEPS_TAKEN = jax.device_get(hj.Transitions.from_mdp(MDP, KEY, num_steps=60_000))
+
+
+@cache
+def metric():
+    return np.asarray(hj.bisimulation_metric(MDP, GAMMA).distance)
+
+
+@cache
+def steps():
+    return jax.device_get(hj.Transitions.from_mdp(MDP, KEY, num_steps=60_000))
 
 
 def cells(states):
@@ -28,37 +39,37 @@ def jittered(states, rng=np.random.default_rng(0)):  # noqa: B008
     return np.float32(cells(states) + rng.uniform(-1, 1, (len(states), 3)) * [0.3, 0.3, 5])
 
 
-def train(data, **options):
-    return hj.train_psi(data, KEY, GAMMA, num_steps=STEPS, **options)
+def train(data, num_steps=200, **options):
+    return hj.train_psi(data, KEY, GAMMA, num_steps=num_steps, **options)
 
 
-def error(found, exact=EXACT):
-    return abs(found - exact).mean() / exact.max()
+def error(found):
+    return abs(found - metric()).mean() / metric().max()
 
 
 def twins(found):
-    return np.diagonal(found, len(STATES) // 2).mean() / EXACT.max()
+    return np.diagonal(found, len(STATES) // 2).mean() / metric().max()
 
 
 @pytest.fixture(scope="module")
 def trained():
-    return train(STEPS_TAKEN.map(cells), reference=(cells(STATES), EXACT))
+    return train(steps().map(cells), reference=(cells(STATES), metric()))
 
 
 def test_recurring_observations(trained):
     found = np.asarray(trained.pairwise(cells(STATES)))
     assert trained.coupling == "optimal"
-    assert max(error(found), twins(found)) < 0.02 < error(np.median(EXACT)) / 4
-    assert trained.history.mean_error[-1] == pytest.approx(abs(found - EXACT).mean(), 1e-4)
+    assert max(error(found), twins(found)) < 0.02 < error(np.median(metric())) / 4
+    assert trained.history.mean_error[-1] == pytest.approx(abs(found - metric()).mean(), 1e-4)
 
 
 def test_observations_that_never_recur_and_random_rewards():
-    noise = np.random.default_rng(1).normal(0, 0.3, len(STEPS_TAKEN)).astype(np.float32)
-    data = STEPS_TAKEN.map(jittered)
+    noise = np.random.default_rng(1).normal(0, 0.3, len(steps())).astype(np.float32)
+    data = steps().map(jittered)
     data = hj.Transitions(
         data.observations, data.actions, data.rewards + noise, data.next_observations
     )
-    psi = train(data)
+    psi = train(data, 400)
     found = np.asarray(psi.pairwise(jittered(STATES), jittered(STATES)))
     assert error(found) < 0.03
     assert twins(found) < 0.05
@@ -84,16 +95,17 @@ def test_it_is_a_pseudometric_with_a_gradient(trained):
     assert not found.diagonal().any()
     assert (found[:, None] <= found[:, :, None] + found + 1e-4).all()
 
-    def along(share):
-        return trained.pairwise(cells([0]) + share * (cells([1]) - cells([0])), cells([0]))[0, 0]
+    def along(shares):
+        points = cells([0]) + shares[:, None] * (cells([1]) - cells([0]))
+        return trained.pairwise(points, cells([0])).sum()
 
     shares = np.linspace(0, 1, 2001, dtype="f")
-    slopes = jax.jit(jax.vmap(jax.grad(along)))(shares)
-    assert np.trapezoid(slopes, shares) == pytest.approx(EXACT[0, 1], 0.1)
+    slopes = jax.jit(jax.grad(along))(shares)
+    assert np.trapezoid(slopes, shares) == pytest.approx(metric()[0, 1], 0.1)
 
 
 def test_it_resumes_saves_and_loads(trained, tmp_path, monkeypatch):
-    save, saves, data = checkpoints.Checkpoints.save, [], STEPS_TAKEN.map(cells)
+    save, saves, data = checkpoints.Checkpoints.save, [], steps().map(cells)
 
     def interrupting(self, about, arrays):
         saves.append(about["prototypes"])
@@ -103,12 +115,12 @@ def test_it_resumes_saves_and_loads(trained, tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(checkpoints.Checkpoints, "save", interrupting)
-    options = {"out": tmp_path / "run", "reference": (cells(STATES), EXACT)}
+    options = {"out": tmp_path / "run", "reference": (cells(STATES), metric())}
     with pytest.raises(KeyboardInterrupt):
         train(data, **options)
     with pytest.raises(ValueError, match="unfinished"):
         hj.load_psi(tmp_path / "run")
-    chex.assert_trees_all_equal(train(data, **options)._state, trained._state)
+    chex.assert_trees_all_equal(train(data, **options).network, trained.network)
     hj.save_psi(tmp_path / "saved", trained)
     for name in ("run", "saved"):
         loaded = hj.load_psi(tmp_path / name)
@@ -133,15 +145,17 @@ def test_auto_sees_no_chance_in_a_smooth_map_of_many_inputs():
 
 
 def test_a_step_gives_its_gradient_to_the_observations():
-    batch = STEPS_TAKEN[:256].map(cells)
+    batch = steps()[:256].map(cells)
     learner = hj.PsiLearner(batch, GAMMA, coupling="optimal")
     state = learner.init(KEY)
 
-    def loss(shift):
+    @jax.jit
+    @jax.value_and_grad
+    def loss(shift, learner, state):
         return learner.step(state, batch.map(lambda x: x + shift))[1]
 
-    slope = (loss(np.float32(0.01)) - loss(np.float32(-0.01))) / 0.02
-    assert_allclose(jax.grad(loss)(np.float32(0)), slope, 0.1)
+    (low, _), (_, slope), (high, _) = (loss(x, learner, state) for x in (-0.01, 0.0, 0.01))
+    assert_allclose(slope, (high - low) / 0.02, 0.1)
 
 
 def test_a_loop_around_the_learner_finds_a_deterministic_metric():
@@ -157,7 +171,7 @@ def test_a_loop_around_the_learner_finds_a_deterministic_metric():
 
 
 def test_what_the_counts_cannot_know_is_said(trained):
-    data = STEPS_TAKEN[(STEPS_TAKEN.observations % 5 != 0) | (STEPS_TAKEN.actions != 1)].map(cells)
+    data = steps()[(steps().observations % 5 != 0) | (steps().actions != 1)].map(cells)
     learner = hj.PsiLearner(data, GAMMA)
     with pytest.warns(UserWarning, match="some action was never taken"):
         learner.result(learner.init(KEY), data)
@@ -175,7 +189,7 @@ def test_what_the_counts_cannot_know_is_said(trained):
 )
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
-        train(STEPS_TAKEN[:99].map(cells), **options)
+        train(steps()[:99].map(cells), **options)
 
 
 @pytest.mark.slow
@@ -186,6 +200,6 @@ def test_images_through_an_encoder():
 
     encoder = nnx.Conv(1, 4, (2, 2), rngs=nnx.Rngs(0))
     with warnings.catch_warnings(action="error"):
-        psi = train(STEPS_TAKEN.map(images), encoder=encoder)
+        psi = train(steps().map(images), 400, encoder=encoder)
     found = np.asarray(psi.pairwise(images(STATES), images(STATES)))
     assert max(error(found), twins(found)) < 0.03

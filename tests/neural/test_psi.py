@@ -14,9 +14,11 @@ from benchmarks.psi import concatenating_loss
 from hodojax._runtime import checkpoints
 from hodojax.jobs.psi_trial import Trial
 from hodojax.jobs.workloads import paper_psi_problem
+from hodojax.neural.learner import PAPERS
 from hodojax.neural.psi import PaperPsi
-from hodojax.neural.recipes import RECIPES
 from tests.processes import python
+
+pytestmark = pytest.mark.xdist_group("psi")  # They share one compiled run.
 
 KEY = jax.random.key(0)
 CELLS = np.arange(6, dtype=np.float32)[:, None]
@@ -34,30 +36,35 @@ def chain_distances(gamma):
 
 
 def train(data=None, **options):
-    options = {"on_policy": True, "num_steps": 600} | options
+    options = {"on_policy": True, "num_steps": 40} | options
     return hj.train_psi(chain() if data is None else data, KEY, 0.8, **options)
 
 
 @pytest.fixture(scope="module")
 def trained():
+    return train(num_steps=1200)
+
+
+@pytest.fixture(scope="module")
+def brief():
     return train()
 
 
-def test_terminal_steps_lead_to_a_sink():
-    trained = train(num_steps=1200)
+def test_terminal_steps_lead_to_a_sink(trained):
     assert_allclose(trained.pairwise(CELLS), chain_distances(0.8), atol=0.01)
     assert trained.history.bellman_error[-1] < 0.05 * trained.history.bellman_error[0]
 
 
-@pytest.mark.parametrize("scale", [1e-4, 1e4])
-def test_the_scale_of_rewards_needs_no_tuning(scale):
-    found = train(chain(scale), num_steps=1200).pairwise(CELLS)
-    assert_allclose(found / scale, chain_distances(0.8), atol=0.01)
+@pytest.mark.parametrize("scale", [2.0**-14, 2.0**14])
+def test_the_scale_of_rewards_changes_nothing_but_the_unit(brief, scale):
+    """A power of two changes no rounding, so each step must be the same."""
+    assert brief.pairwise(CELLS).max() > 0.5
+    assert_array_equal(train(chain(scale)).pairwise(CELLS) / scale, brief.pairwise(CELLS))
 
 
 def test_all_actions_against_the_exact_metric():
     trial = Trial.of(hj.envs.gridworld("..g\n.#.\n..."), 0.8, False)
-    found = hj.train_psi(trial.transitions, KEY, 0.8, num_steps=1200)
+    found = hj.train_psi(trial.transitions, KEY, 0.8, num_steps=500)
     errors = trial.errors(found.pairwise(trial.observations))
     assert errors["psi"]["mean"] < errors["constant"]["mean"] / 4
 
@@ -70,7 +77,7 @@ def test_symmetric_and_zero_between_equal_inputs_in_any_block(trained):
     assert_allclose(found[:5], nnx.jit(lambda psi: psi(x[:5], x))(trained.network), atol=1e-4)
 
 
-def test_an_interrupted_run_resumes_and_loads_in_a_new_process(trained, tmp_path, monkeypatch):
+def test_an_interrupted_run_resumes_and_loads_in_a_new_process(brief, tmp_path, monkeypatch):
     save, saves = checkpoints.Checkpoints.save, []
 
     def interrupting(self, about, arrays):
@@ -81,23 +88,23 @@ def test_an_interrupted_run_resumes_and_loads_in_a_new_process(trained, tmp_path
             with pytest.raises(ValueError, match="Another run is writing"):
                 train(out=tmp_path / "run")
             with pytest.raises(ValueError, match="Another run is writing"):
-                hj.save_psi(tmp_path / "run", trained)
+                hj.save_psi(tmp_path / "run", brief)
             raise KeyboardInterrupt
 
     monkeypatch.setattr(checkpoints.Checkpoints, "save", interrupting)
     with pytest.raises(KeyboardInterrupt):
         train(out=tmp_path / "run")
     with pytest.raises(ValueError, match="checkpoint of a run"):
-        hj.save_psi(tmp_path / "run", trained)
+        hj.save_psi(tmp_path / "run", brief)
     resumed = train(out=tmp_path / "run")
     hj.save_psi(tmp_path / "run", resumed)  # It is there already.
     assert saves == [1, 2, 3, 4, *range(4, 41)]
-    chex.assert_trees_all_equal(*(jax.tree.leaves(run) for run in (resumed, trained)))
+    chex.assert_trees_all_equal(*(jax.tree.leaves(run) for run in (resumed, brief)))
     with pytest.raises(ValueError, match=r"different run.*still loads"):
         train(chain(2), out=tmp_path / "run")
     code = "import hodojax as hj; print(hj.load_psi('run').pairwise([[0.]], [[5.]])[0, 0])"
     done = python("-c", code, cwd=tmp_path)
-    assert float(done.stdout) == pytest.approx(float(trained.pairwise(CELLS)[0, 5]), 1e-5)
+    assert float(done.stdout) == pytest.approx(float(brief.pairwise(CELLS)[0, 5]), 1e-5)
 
 
 def test_save_psi_replaces_only_what_it_wrote(trained, tmp_path):
@@ -210,17 +217,17 @@ def test_a_run_that_ends_too_soon_says_how_short_it_falls():
     assert_allclose(distances, distances.T, 1e-5)
 
 
-@pytest.mark.parametrize("config", [name for name in RECIPES if name != "default"])
+@pytest.mark.parametrize("config", PAPERS)
 def test_the_papers_lengths_suit_its_gamma_and_no_higher(config):
-    recipe = RECIPES[config]
     with warnings.catch_warnings(action="error"):
-        recipe.warn_if_short(recipe.num_steps, 0.99)
-    with pytest.warns(UserWarning, match="too soon for γ = 0.999"):
-        recipe.warn_if_short(recipe.num_steps, 0.999)
+        hj.PsiLearner(forever(), 0.99, config=config)
+    with pytest.warns(UserWarning, match="too soon for γ = 0.999") as warned:
+        hj.PsiLearner(forever(), 0.999, config=config)
+    assert warned[0].filename == __file__
 
 
 def test_the_grids_target_period_doubles_halfway():
-    copied = np.flatnonzero(np.diff(RECIPES["paper-grid"].copies(np.arange(5001), 5000))) + 1
+    copied = np.flatnonzero(np.diff(PAPERS["paper-grid"].copies(np.arange(5001), 5000))) + 1
     assert copied.tolist() == [500, 1000, 1500, 2000, 2500, 3000, 4000, 5000]
 
 

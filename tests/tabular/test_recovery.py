@@ -75,15 +75,26 @@ def test_published_maps(x64, data):
     assert errors(found, room).max() < 1e-4
 
 
-@pytest.mark.parametrize(("name", "slip"), [("maze-32-32-2", 0.2), ("room-32-32-4", 0)])
-def test_a_state_is_complete_just_if_its_equations_determine_it(x64, data, name, slip):
-    mdp = hj.load(data / f"maps/{name}.map", slip=slip)
+CORRIDORS = """\
+..#..#.....
+..#..#.....
+..#..#..###
+.....#.....
+.....#.....
+..#######..
+...........
+..........."""
+
+
+@pytest.mark.parametrize("slip", [0.2, 0])
+def test_a_state_is_complete_just_if_its_equations_determine_it(x64, slip):
+    mdp = hj.envs.gridworld(CORRIDORS, slip=slip)
     q = np.asarray(exact_q(mdp))
     found = hj.recover_model(q)
     complete, wrong = np.asarray(found.complete), errors(found, mdp)
-    assert complete.sum() == (456 if slip else 0)
+    assert complete.sum() == (54 if slip else 0)
     assert wrong[complete].max(initial=0) < 1e-6
-    for state in range(0, mdp.num_states, 67):
+    for state in range(mdp.num_states):
         condition = np.linalg.cond(np.insert(np.delete(q.max(-1), state, 0), 0, 1, 0))
         assert condition < 1e12 if complete[state] else condition > 1e15
     if not slip:  # Nothing vouches for these rows, yet each is the one vertex that fits.
