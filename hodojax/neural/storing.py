@@ -68,8 +68,14 @@ def resume(
     store: Checkpoints, spec: Spec, run: str, state: PsiState
 ) -> tuple[PsiState, History | None]:
     """Where this run was last saved. Any other is refused."""
-    if not (saved := store.load(**_about(spec._replace(prototypes=None), run))):
+    if not (saved := store.load()):
         return state, None
+    if len(saved.about["run"] or run) != len(run):  # Its fingerprint is of another kind.
+        raise ValueError(
+            "An earlier release began the run in this folder. It still loads with load_psi, but "
+            "cannot resume. Choose another folder, or delete it."
+        )
+    store.check_same(saved.about, _about(spec._replace(prototypes=None), run))
     learning = fill({"learning": state._learning}, saved.arrays)["learning"]
     history = _history(saved)
     done = jnp.int32(history.steps[-1]), jnp.float32(history.loss[-1])

@@ -1,4 +1,6 @@
+import shutil
 import warnings
+from pathlib import Path
 
 import chex
 import jax
@@ -16,6 +18,7 @@ from hodojax.jobs.psi_trial import Trial
 from hodojax.jobs.workloads import paper_psi_problem
 from hodojax.neural.learner import PAPERS
 from hodojax.neural.psi import PaperPsi
+from tests import released
 from tests.processes import python
 
 pytestmark = pytest.mark.xdist_group("psi")  # They share one compiled run.
@@ -105,6 +108,14 @@ def test_an_interrupted_run_resumes_and_loads_in_a_new_process(brief, tmp_path, 
     code = "import hodojax as hj; print(hj.load_psi('run').pairwise([[0.]], [[5.]])[0, 0])"
     done = python("-c", code, cwd=tmp_path)
     assert float(done.stdout) == pytest.approx(float(brief.pairwise(CELLS)[0, 5]), 1e-5)
+
+
+def test_a_run_of_an_earlier_release_loads_and_says_that_it_cannot_resume(tmp_path):
+    (old,) = (Path(released.__file__).parent / "files/psi").glob("psi-*")
+    shutil.copytree(old, tmp_path / "run")
+    with pytest.raises(ValueError, match=r"earlier release.*cannot resume"):
+        train(out=tmp_path / "run")
+    assert hj.load_psi(tmp_path / "run").history.steps[-1] == 30
 
 
 def test_save_psi_replaces_only_what_it_wrote(trained, tmp_path):
