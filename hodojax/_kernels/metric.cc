@@ -10,8 +10,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <memory>
-#include <new>
 #include <stdexcept>
 #include <vector>
 
@@ -24,20 +22,6 @@ namespace hodojax {
 namespace {
 
 constexpr int kCacheLine = 64;
-
-struct Free {
-  void operator()(void* data) const { operator delete(data, std::align_val_t{kCacheLine}); }
-};
-
-template <typename T>
-using Memory = std::unique_ptr<T[], Free>;
-
-template <typename T>
-Memory<T> allocate(int64_t count) {
-  void* data = operator new(count * sizeof(T), std::align_val_t{kCacheLine});
-  expect_to_fill(data, count * sizeof(T));
-  return Memory<T>(static_cast<T*>(data));
-}
 
 // What one action does in one state.
 template <typename T, int K>
@@ -81,9 +65,9 @@ class Solver {
   static constexpr int kStrip = kCacheLine / sizeof(T);
 
   struct Workspace {
-    Memory<V> ahead;    // [states, K]: d(u, the ith successor of s)
-    Memory<V> found;    // [kStrip / N, states]: the new d(t, s)
-    Memory<V> nearest;  // [actions + 1, states]: the least gaps so far, for the lax metric
+    Scratch<V> ahead;    // [states, K]: d(u, the ith successor of s)
+    Scratch<V> found;    // [kStrip / N, states]: the new d(t, s)
+    Scratch<V> nearest;  // [actions + 1, states]: the least gaps so far, for the lax metric
     Progress<T> progress;
   };
 
@@ -118,9 +102,7 @@ class Solver {
       const int64_t columns = reach_[i % padded_ / kStrip];
       for (int32_t to : moves_[i].to) needed_[to] = std::max(needed_[to], columns);
     }
-    for (Memory<T>* matrix : {&old_, &new_, &spare_}) {
-      if (!*matrix) *matrix = allocate<T>(padded_ * stride_);
-    }
+    for (Scratch<T>* matrix : {&old_, &new_, &spare_}) matrix->take(padded_ * stride_);
   }
 
   // The values after any number of steps differ by no more than the metric. They cost next to
@@ -176,7 +158,7 @@ class Solver {
   }
 
   void finish(T* distance) {
-    if (pool_) new_.reset();  // Makes room for the result.
+    if (pool_) new_ = {};  // Makes room for the result.
     expect_to_fill(distance, states_ * states_ * sizeof(T));
     each_strip([&](int64_t first, int) {
       const int64_t end = std::min(first + kStrip, states_);
@@ -209,12 +191,9 @@ class Solver {
   }
 
   void sweep_strip(int64_t first, T gamma, Workspace& space) {
-    if (!space.ahead) {
-      space.ahead = allocate<V>(padded_ * K);
-      space.found = allocate<V>(padded_ * (kStrip / N));
-      if (matches_any_) space.nearest = allocate<V>(padded_ * (actions_ + 1));
-    }
-    V* found = space.found.get();
+    space.ahead.take(padded_ * K);
+    if (matches_any_) space.nearest.take(padded_ * (actions_ + 1));
+    V* found = space.found.take(padded_ * (kStrip / N));
     for (int64_t s = first; s < first + kStrip; s += N) {
       V* column = found + (s - first) / N * padded_;
       std::fill_n(column, first + kStrip, V{});
@@ -337,12 +316,15 @@ class Solver {
   std::vector<int64_t> reach_;     // For each strip, the end of the successors of states up to it.
   std::vector<int64_t> needed_;    // For each row, how many columns a sweep reads.
   std::vector<Workspace> workspaces_;
-  Memory<T> old_, new_, spare_;
+  Scratch<T> old_, new_, spare_;
 };
 
-struct Problem {
+struct Buffers {
   ffi::AnyBuffer successors, probabilities, rewards, gamma, complement, tol, limit;
   ffi::AnyBuffer distance, bound, sweeps;
+};
+
+struct Problem : Buffers {
   bool matches_any;
   int64_t roundings;
   int64_t least_shared, wait, most_setback;  // From _runtime/tuning.py.
@@ -408,48 +390,20 @@ void solve(ffi::ThreadPool& pool, const Problem& problem, const Batch& batch) {
 }
 
 template <typename T>
-void solve(ffi::ThreadPool& pool, const Problem& problem) {
+void metric(const Call& call) {
+  const Problem problem{call.buffers<Buffers>(),     call.attribute<bool>("matches_any"),
+                        call.attribute("roundings"), call.attribute("least_shared"),
+                        call.attribute("wait"),      call.attribute("most_setback")};
   const Batch batch(problem.bound, 0);
   const int64_t width = batch.length(problem.successors, 2);
-  if (width == 1) return solve<T, 1>(pool, problem, batch);
-  if (width == 2) return solve<T, 2>(pool, problem, batch);
-  if (width == 3) return solve<T, 3>(pool, problem, batch);
+  if (width == 1) return solve<T, 1>(call.pool, problem, batch);
+  if (width == 2) return solve<T, 2>(call.pool, problem, batch);
+  if (width == 3) return solve<T, 3>(call.pool, problem, batch);
   throw std::invalid_argument("The metric's kernel takes rows of at most three successors.");
-}
-
-using In = ffi::AnyBuffer;
-using Out = ffi::Result<ffi::AnyBuffer>;
-
-ffi::Error metric(ffi::ThreadPool pool, In successors, In probabilities, In rewards, In gamma,
-                  In complement, In tol, In limit, Out distance, Out bound, Out sweeps,
-                  bool matches_any, int64_t roundings, int64_t least_shared, int64_t wait,
-                  int64_t most_setback) {
-  const Problem problem{successors,  probabilities, rewards,      gamma,  complement,
-                        tol,         limit,         *distance,    *bound, *sweeps,
-                        matches_any, roundings,     least_shared, wait,   most_setback};
-  const bool single = rewards.element_type() == ffi::F32;
-  return guarded([&] { single ? solve<float>(pool, problem) : solve<double>(pool, problem); });
 }
 
 }  // namespace
 
-HODOJAX_HANDLER(hodojax_metric, metric,
-                ffi::Ffi::Bind()
-                    .Ctx<ffi::ThreadPool>()
-                    .Arg<In>()
-                    .Arg<In>()
-                    .Arg<In>()
-                    .Arg<In>()
-                    .Arg<In>()
-                    .Arg<In>()
-                    .Arg<In>()
-                    .Ret<In>()
-                    .Ret<In>()
-                    .Ret<In>()
-                    .Attr<bool>("matches_any")
-                    .Attr<int64_t>("roundings")
-                    .Attr<int64_t>("least_shared")
-                    .Attr<int64_t>("wait")
-                    .Attr<int64_t>("most_setback"))
+HODOJAX_KERNEL(hodojax_metric, metric)
 
 }  // namespace hodojax

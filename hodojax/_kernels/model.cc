@@ -11,11 +11,12 @@ namespace {
 
 constexpr double kRowTolerance = 2e-4;
 
-// Comparing with 0 would not do, since XLA's threads read subnormal numbers as 0.
-template <typename T>
-bool has_bits(T value) {
-  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-  return load<Bits>(&value) << 1;
+// Whether `count` lists of at most `most` items lie end to end, and hold `total` in all.
+bool fit(const int32_t* first, int count, int most, int total) {
+  bool valid = first[0] == 0 && first[count] == total;
+  for (int i = 0; i < count; ++i)
+    valid &= unsigned(first[i + 1]) - first[i] <= unsigned(most) && first[i + 1] >= 0;
+  return valid;
 }
 
 // The greatest power of two that is at most `size`, or 1 for what is not a normal number.
@@ -31,23 +32,25 @@ bool Model::build(const Table<T>& table, Objective objective, const std::vector<
                   bool pad) {
   const int states = table.states, actions = table.actions, width = table.width;
   const bool value = objective == Objective::kValue, cost = objective == Objective::kCost;
-  const T* durations = objective == Objective::kSuccessor ? table.costs : table.durations;
+  const T* durations = table.durations;
+  const int32_t *first = table.first_choice, *begin = table.first_entry;
   const bool discounted = table.complement > 0;
-  const bool adds_costs = cost || objective == Objective::kSuccessor;
   bool valid = table.gamma >= 0 && table.complement >= 0 && (discounted || !value);
+  if (!fit(first, states, actions, table.choices) ||
+      !fit(begin, table.choices, width, table.entries))
+    return false;
   if (durations)
     decay = table.gamma > 0.5 ? -std::log1p(-table.complement) : -std::log(table.gamma);
 
   double size = value ? 0 : kInf<double>;
   int64_t possible = 0, available = 0;
-  suspect = pays = false;
+  suspect = false;
   widest = 0;
-  for (int row = 0; row < states * actions; ++row) {
-    valid &= adds_costs ? table.costs[row] >= 0 : table.costs[row] > -kInf<T>;
-    valid &= std::abs(table.rewards[row]) < kInf<T>;
+  for (int row = 0; row < table.choices; ++row) {
+    valid &= value ? table.costs[row] > -kInf<T> : table.costs[row] >= 0;
     double total = 0;
     int count = 0;
-    for (int i = row * width; i < (row + 1) * width; ++i) {
+    for (int i = begin[row]; i < begin[row + 1]; ++i) {
       const T p = table.probabilities[i];
       valid &= (p >= 0) & (static_cast<unsigned>(table.successors[i]) < unsigned(states));
       suspect |= (p > 0) & (p <= kLeastChance<T>);
@@ -59,9 +62,10 @@ bool Model::build(const Table<T>& table, Objective objective, const std::vector<
     widest = std::max(widest, count + discounted);
     possible += count;
     ++available;
-    if (value) size = std::max<double>(size, std::abs(table.rewards[row]));
-    if (value) pays |= has_bits(table.rewards[row]);
-    if (cost && table.costs[row] > 0) size = std::min<double>(size, table.costs[row]);
+    if (value)
+      size = std::max<double>(size, std::abs(table.costs[row]));
+    else if (table.costs[row] > 0)
+      size = std::min<double>(size, table.costs[row]);
   }
   if (!valid) return false;
   scale = std::min(power_below(size), 0x1p1000);
@@ -89,7 +93,7 @@ bool Model::build(const Table<T>& table, Objective objective, const std::vector<
   least_unit = kInf<double>;
 
   auto add_choice = [&](int node, int state, int action) {
-    const int row = state * actions + action, start = end;
+    const int row = first[state] + action, start = end;
     if (table.costs[row] == kInf<T>) return;
     double gamma = table.gamma, complement = table.complement;
     if (durations && discounted && durations[row] != 1) {
@@ -103,7 +107,7 @@ bool Model::build(const Table<T>& table, Objective objective, const std::vector<
     }
     // The chance of leaving is a sum. One minus the chance of staying would lose a rare success.
     double total = 0, leaving = 0;
-    for (int i = row * width; i < (row + 1) * width; ++i) {
+    for (int i = begin[row]; i < begin[row + 1]; ++i) {
       const int target = node_of.empty() ? table.successors[i] : node_of[table.successors[i]];
       const double p = table.probabilities[i];
       total += p;
@@ -119,8 +123,7 @@ bool Model::build(const Table<T>& table, Objective objective, const std::vector<
     deterministic &= end - start == 1;
     while (pad && end < start + width + discounted) entries[end++] = {entries[start].target, 0};
 
-    const double paid = value ? -table.rewards[row] : cost ? table.costs[row] : 0;
-    double price = paid * shrink * total * repeats;
+    double price = table.costs[row] * shrink * total * repeats;
     if (cost && !(price <= kHugeCost<T>)) {
       price = kHugeCost<T>;
       suspect = true;
@@ -130,17 +133,18 @@ bool Model::build(const Table<T>& table, Objective objective, const std::vector<
     if (unit > 0) least_unit = std::min(least_unit, unit);
     const int label = node_of.empty() ? action : choice - first_choice[node];
     choices[choice] = {price, 1 / unit, double(label), start};
-    origin[choice++] = row;
+    origin[choice++] = {state, action};
   };
 
   for (int node = 0; node < nodes; ++node) {
     first_choice[node] = choice;
     for (int state : node_of.empty() ? Range<int>{&node, &node + 1} : members[node]) {
-      for (int action = 0; action < actions; ++action) add_choice(node, state, action);
+      for (int action = 0; action < first[state + 1] - first[state]; ++action)
+        add_choice(node, state, action);
     }
     if (value && choice == first_choice[node]) return false;
     while (pad && choice > first_choice[node] && choice < first_choice[node] + actions) {
-      add_choice(node, node, origin[choice - 1] % actions);
+      add_choice(node, node, origin[choice - 1].second);
     }
   }
   first_choice[nodes] = choice;

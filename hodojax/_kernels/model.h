@@ -3,11 +3,12 @@
 
 #include <cstdint>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 namespace hodojax {
 
-// As in planning/equation.py, in the same order.
+// By their codes in planning/objectives.py.
 enum class Objective { kCost, kValue, kChance, kSuccessor };
 
 // The limits of planning/equation.py: the least probability that is stored as it was given, and
@@ -17,12 +18,13 @@ constexpr double kLeastChance = sizeof(T) == 4 ? 4.6e-31 : 7.6e-247;
 template <typename T>
 constexpr double kHugeCost = sizeof(T) == 4 ? 5e22 : 3e184;
 
-// The caller's arrays for one model.
+// The caller's arrays for one model, as in model/choices.py.
 template <typename T>
 struct Table {
-  int states, actions, width;
-  const int32_t* successors;
-  const T *probabilities, *rewards, *costs;
+  int states, choices, entries;
+  int actions, width;  // The most choices of a state, and the most entries of a choice.
+  const int32_t *first_choice, *first_entry, *successors;
+  const T *probabilities, *costs;
   const T* durations;  // The power of gamma that each action discounts by, or null for 1.
   double gamma, complement;
 };
@@ -105,14 +107,13 @@ struct Model : Rows<double> {
 
   int nodes = 0, widest = 0;  // `widest` counts the entries that a row was given, and the sink.
   int padding = 0;            // How many choices each node has, if they were padded.
-  std::vector<int> origin;    // Each choice's state × actions + action.
-  double scale = 1;           // The power of two that the costs were divided by.
-  double least_unit = 0;      // Of those above 0.
-  double decay = 0;           // −log gamma.
-  bool has_free = false;      // Some unit is 0, so residuals alone prove nothing.
+  std::vector<std::pair<int, int>> origin;  // Each choice's state and action.
+  double scale = 1;                         // The power of two that the costs were divided by.
+  double least_unit = 0;                    // Of those above 0.
+  double decay = 0;                         // −log gamma.
+  bool has_free = false;                    // Some unit is 0, so residuals alone prove nothing.
   bool deterministic = false;
   bool suspect = false;  // Some coefficient is only known to be huge, or tiny.
-  bool pays = false;     // Some reward is not 0, if only by a subnormal number.
 
   std::vector<int> owner;  // Each choice's node.
   Lists<> users, parents;  // The choices, and the nodes, that can lead to each node.

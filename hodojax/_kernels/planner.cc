@@ -67,7 +67,7 @@ Outcome solve(const Table<T>& table, Task<T> task, int goals, Worker<T>& own, Sp
   const bool cost = task.objective == Objective::kCost;
   if (states <= kTinyModel && goals <= kNarrow && cost && !plan.whole.has_free && !task.chance) {
     Outcome outcome;
-    if (own.narrow.solve_unseen(task, own.rows.data(), goals, outcome)) return outcome;
+    if (own.narrow.solve_unseen(task, {task, own.rows.data(), goals}, outcome)) return outcome;
   }
 
   plan.analyse(table, task.objective);
@@ -81,9 +81,9 @@ Outcome solve(const Table<T>& table, Task<T> task, int goals, Worker<T>& own, Sp
   expect_to_fill(task.policy, size_t(goals) * states * sizeof(int32_t));
   spread(outcomes.size(), [&](int item, Worker<T>& worker) {
     const int *rows = &own.rows[item * block], count = std::min(block, goals - item * block);
-    outcomes[item] = block == kWide     ? worker.wide.solve(task, rows, count)
-                     : block == kNarrow ? worker.narrow.solve(task, rows, count)
-                                        : worker.single.solve(task, rows, count);
+    outcomes[item] = block == kWide     ? worker.wide.solve(task, {task, rows, count})
+                     : block == kNarrow ? worker.narrow.solve(task, {task, rows, count})
+                                        : worker.single.solve(task, {task, rows, count});
   });
   Outcome whole{0, 0};
   for (const Outcome& outcome : outcomes) {
@@ -92,53 +92,54 @@ Outcome solve(const Table<T>& table, Task<T> task, int goals, Worker<T>& own, Sp
   return whole;
 }
 
-using Buffer = ffi::AnyBuffer;
-
 // The operands and results of planning/dispatch.py, which has their shapes.
-struct Call {
-  Buffer successors, probabilities, rewards, costs, durations, goals, chance, numbers, limit;
-  Buffer values, policy, bound, sweeps;
-  Objective objective;
-  int roundings;
-  double aim;
+struct Buffers {
+  ffi::AnyBuffer first_choice, first_entry, successors, probabilities, costs, durations;
+  ffi::AnyBuffer goals, chance, numbers, limit, values, policy, bound, sweeps;
 };
 
 template <typename T>
-void solve_all(ffi::ThreadPool& pool, const Call& call) {
+void solve_all(const Call& given) {
+  const auto call = given.buffers<Buffers>();
+  const int actions = given.attribute("actions"), width = given.attribute("width");
+  const int objective = given.attribute("objective"), roundings = given.attribute("roundings");
+  const double aim = given.attribute<double>("aim");
+  ffi::ThreadPool& pool = given.pool;
   const Batch batch(call.bound, 0);
-  const int states = batch.length(call.probabilities, 0),
-            actions = batch.length(call.probabilities, 1);
-  const int width = batch.length(call.probabilities, 2), goals = batch.length(call.values, 0);
-  const bool has_durations = call.durations.element_count(),
-             has_chance = call.chance.element_count();
-  const bool sets = call.goals.element_type() == ffi::PRED,
-             has_goals = call.objective != Objective::kValue;
+  const int goals = batch.length(call.values, 0), states = batch.length(call.values, 1);
+  const int choices = batch.length(call.first_entry, 0) - 1,
+            entries = batch.length(call.successors, 0);
+  const bool has_durations = call.durations.element_count();
+  const bool has_chance = call.chance.element_count(),
+             sets = call.goals.element_type() == ffi::PRED;
   const int64_t members = batch.size(), threads = num_threads(pool);
   std::vector<Worker<T>> workers(threads);
 
   auto solve_member = [&](int64_t i, Worker<T>& own, auto spread) {
     const T* numbers = batch.at<T>(call.numbers, i);  // gamma, 1 − gamma, tol, the chance's bound
     const Table<T> table{states,
+                         choices,
+                         entries,
                          actions,
                          width,
+                         batch.at<int32_t>(call.first_choice, i),
+                         batch.at<int32_t>(call.first_entry, i),
                          batch.at<int32_t>(call.successors, i),
                          batch.at<T>(call.probabilities, i),
-                         batch.at<T>(call.rewards, i),
                          batch.at<T>(call.costs, i),
                          has_durations ? batch.at<T>(call.durations, i) : nullptr,
                          numbers[0],
                          numbers[1]};
     const Task<T> task{nullptr,
-                       call.objective,
+                       Objective(objective),
                        states,
-                       actions,
-                       call.roundings,
+                       roundings,
                        *batch.at<int32_t>(call.limit, i),
                        numbers[2],
-                       call.aim,
+                       aim,
                        numbers[1] > 0,
-                       has_goals && !sets ? batch.at<int32_t>(call.goals, i) : nullptr,
-                       has_goals && sets ? batch.at<bool>(call.goals, i) : nullptr,
+                       sets ? nullptr : batch.at<int32_t>(call.goals, i),
+                       sets ? batch.at<bool>(call.goals, i) : nullptr,
                        has_chance ? batch.at<T>(call.chance, i) : nullptr,
                        numbers[3],
                        batch.at<T>(call.values, i),
@@ -167,28 +168,8 @@ void solve_all(ffi::ThreadPool& pool, const Call& call) {
   });
 }
 
-ffi::Error plan(ffi::ThreadPool pool, ffi::RemainingArgs given, ffi::RemainingRets found,
-                int64_t objective, int64_t roundings, double aim) {
-  auto in = [&](int i) { return *given.get<Buffer>(i); };
-  auto out = [&](int i) { return **found.get<Buffer>(i); };
-  const Call call{in(0),          in(1), in(2),  in(3),  in(4),  in(5),  in(6),
-                  in(7),          in(8), out(0), out(1), out(2), out(3), Objective(objective),
-                  int(roundings), aim};
-  return guarded([&] {
-    call.values.element_type() == ffi::F32 ? solve_all<float>(pool, call)
-                                           : solve_all<double>(pool, call);
-  });
-}
-
 }  // namespace
 
-HODOJAX_HANDLER(hodojax_plan, plan,
-                ffi::Ffi::Bind()
-                    .Ctx<ffi::ThreadPool>()
-                    .RemainingArgs()
-                    .RemainingRets()
-                    .Attr<int64_t>("objective")
-                    .Attr<int64_t>("roundings")
-                    .Attr<double>("aim"))
+HODOJAX_KERNEL(hodojax_plan, solve_all)
 
 }  // namespace hodojax

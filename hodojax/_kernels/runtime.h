@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <new>
+#include <utility>
 
 #include "xla/ffi/api/ffi.h"
 
@@ -18,12 +19,49 @@
     return handler->Call(frame);                                 \
   }
 
+// The same for `function<float>(call)` or `function<double>(call)`, as the first result's type is.
+#define HODOJAX_KERNEL(name, function)                                   \
+  HODOJAX_HANDLER(name, (run_kernel<function<float>, function<double>>), \
+                  ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs())
+
 namespace hodojax {
 
 namespace ffi = xla::ffi;
 
 // Runs a kernel. Ctrl-C, and any exception such as a lack of memory, become errors.
 ffi::Error guarded(const std::function<void()>& kernel);
+
+// What `twins.call` passes to a kernel.
+struct Call {
+  // The operands and then the results, as a struct of so many buffers.
+  template <typename Buffers>
+  Buffers buffers() const {
+    return gather<Buffers>(std::make_index_sequence<sizeof(Buffers) / sizeof(ffi::AnyBuffer)>());
+  }
+
+  template <typename T = int64_t>
+  T attribute(std::string_view name) const {
+    return *attributes.get<T>(name);
+  }
+
+  template <typename Buffers, size_t... I>
+  Buffers gather(std::index_sequence<I...>) const {
+    return {(I < given.size() ? *given.get<ffi::AnyBuffer>(I)
+                              : **found.get<ffi::AnyBuffer>(I - given.size()))...};
+  }
+
+  ffi::ThreadPool& pool;
+  ffi::RemainingArgs given;
+  ffi::RemainingRets found;
+  ffi::Dictionary attributes;
+};
+
+template <auto kSingle, auto kDouble>
+ffi::Error run_kernel(ffi::ThreadPool pool, ffi::RemainingArgs given, ffi::RemainingRets found,
+                      ffi::Dictionary attributes) {
+  const bool single = (*found.get<ffi::AnyBuffer>(0))->element_type() == ffi::F32;
+  return guarded([&] { (single ? kSingle : kDouble)(Call{pool, given, found, attributes}); });
+}
 
 // Throws once Ctrl-C has been pressed. It is one load, so call it every millisecond or so.
 void check_interrupt();
@@ -52,6 +90,9 @@ class Scratch {
     }
     return data_.get();
   }
+
+  T* get() const { return data_.get(); }
+  T& operator[](size_t i) const { return get()[i]; }
 
  private:
   static constexpr std::align_val_t kAlignment{64};

@@ -6,7 +6,7 @@
 
 namespace hodojax {
 
-void Schedule::arrange(const Model& model, const Masks& known, const Masks& fixed, Mask all) {
+void Schedule::arrange(const Model& model, const Masks& known, const Masks& given, Mask all) {
   const int nodes = model.nodes, components = model.component_size.size();
   place.assign(nodes + 1, -1);
   found_.resize(nodes + 1);
@@ -33,7 +33,7 @@ void Schedule::arrange(const Model& model, const Masks& known, const Masks& fixe
   count = 0;
   for (int i = 0, last = nodes; i < nodes; ++i) {
     const int node = found_[i];
-    if (fixed[node] == all) {
+    if (given[node] == all) {
       order[--last] = node;
     } else {
       order[count] = found_[count] = node;
@@ -48,7 +48,8 @@ void Schedule::arrange(const Model& model, const Masks& known, const Masks& fixe
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
     for (int i = 0; i < count; ++i) order[starts_[model.component[found_[i]]]++] = found_[i];
   }
-  for (int i = 0; i <= nodes; ++i) place[order[i]] = i;
+  fixed.resize(nodes + 1);
+  for (int i = 0; i <= nodes; ++i) place[order[i]] = i, fixed[i] = given[order[i]];
 
   segments.clear();
   for (int first = 0, last; first < count; first = last) {

@@ -8,17 +8,40 @@
 
 namespace hodojax {
 
+// Nodes to visit: `count` of them, from `first` in steps of 1 or −1.
+struct Visit {
+  int first, count, step;
+};
+
 // Strongly connected components come after those that they lead to, and each is settled before the
 // next begins. Within one, nodes go outward from the goals, as values do.
 struct Schedule {
   // A run of `order`: one component, or many single nodes, which one sweep settles.
   struct Segment {
+    Visit visit(bool backward) const {
+      return backward ? Visit{last - 1, last - first, -1} : Visit{first, last - first, 1};
+    }
+
     int first, last;
     bool cyclic;
   };
 
-  // `known` are the nodes at which some goal is met. Those `fixed` for `all` goals go last.
-  void arrange(const Model& model, const Masks& known, const Masks& fixed, Mask all);
+  // `known` are the nodes at which some goal is met. Those `given` for `all` goals go last.
+  void arrange(const Model& model, const Masks& known, const Masks& given, Mask all);
+
+  // The model's own order, with every node among the unknowns. It sets only `place`.
+  void keep_order(int nodes) {
+    place.resize((unknowns = nodes) + 1);
+    std::iota(place.begin(), place.end(), 0);
+  }
+
+  Visit everywhere() const { return {0, unknowns, 1}; }
+
+  // How many values G goals have.
+  template <int G>
+  size_t size() const {
+    return place.size() * G;
+  }
 
   // The rows of the unknown nodes, with nodes numbered by their place, so that a sweep reads memory
   // from end to end.
@@ -38,6 +61,7 @@ struct Schedule {
 
   std::vector<int> order, place;  // Each is the other's inverse. The sink is last.
   int unknowns = 0;               // They come first.
+  Masks fixed;                    // For each place, the goals for which its value is known.
   std::vector<Segment> segments;
   int depth = 0;  // Of the breadth-first search.
 

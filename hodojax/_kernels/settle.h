@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "elimination.h"
-#include "schedule.h"
 #include "sweeps.h"
 
 namespace hodojax {
@@ -32,11 +31,6 @@ struct Settle {
     return settled;
   }
 
-  Visit visit(const Schedule::Segment& segment, bool backward = false) const {
-    const int count = segment.last - segment.first;
-    return backward ? Visit{segment.last - 1, count, -1} : Visit{segment.first, count, 1};
-  }
-
  private:
   bool settle(const Schedule::Segment& segment) {
     const int count = segment.last - segment.first;
@@ -50,7 +44,7 @@ struct Settle {
       const bool backward = segment.cyclic && done % (G == 1 ? 8 : done < 24 ? 3 : 2) == 0;
       const float* boost = boosted ? schedule.boost(sweeps.rows, backward) : nullptr;
       alignas(64) std::array<T, G> excess{};
-      sweeps.relax(visit(segment, backward), boost, values, size, share, excess.data());
+      sweeps.relax(segment.visit(backward), boost, values, size, share, excess.data());
       work += count;
       if (absolute && done % 16 == 0)
         threshold = std::max(threshold, kEps<T> / 2 * largest(segment));

@@ -11,16 +11,10 @@
 #include <algorithm>
 #include <array>
 
-#include "arrival.h"
-#include "model.h"
+#include "schedule.h"
 #include "simd.h"
 
 namespace hodojax {
-
-// Nodes to visit: `count` of them, from `first` in steps of 1 or −1.
-struct Visit {
-  int first, count, step;
-};
 
 template <typename T, int G>
 struct Sweeps {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <utility>
 
 #include "arrival.h"
@@ -13,9 +14,21 @@ namespace hodojax {
 // One model's problem, and where its answers go.
 template <typename T>
 struct Task {
+  // One term of a gap passes through 4 roundings in its weight, 1 in its difference, 1 in its
+  // product, those of the sum, and some `more`. Two cover this bound's own arithmetic. The
+  // discount, and the rows of a mixed policy, were rounded in T.
+  template <typename U>
+  U noise(const Model& model, int more) const {
+    return ((model.widest + 8 + more) * kEps<U> + (roundings + discounted) * kEps<T>) / 2;
+  }
+
+  int limit(const Model& model) const {
+    return max_iterations ? max_iterations : std::max(100'000, 8 * model.nodes);
+  }
+
   const Plan* plan;
   Objective objective;
-  int states, actions, roundings, max_iterations;
+  int states, roundings, max_iterations;
   double tol, aim;  // `tol` is 0 by default, and `aim` is then relative to the answer's scale.
   bool discounted;
   const int32_t* goal_states;  // [goals], or null.
@@ -36,9 +49,7 @@ class Goals {
  public:
   static constexpr Mask kAll = ~Mask{0} >> (64 - G);
 
-  void set(const Task<T>& task, const int* rows, int count) {
-    task_ = &task;
-    count_ = count;
+  Goals(const Task<T>& task, const int* rows, int count) : task_(&task), count_(count) {
     for (int goal = 0; goal < G; ++goal) row_[goal] = rows[std::min(goal, count - 1)];
   }
 
@@ -106,8 +117,8 @@ class Goals {
     Masks reached;
     mark(reached, whole.nodes, [](int state) { return state; });
     auto take = [&](int goal, int choice) {
-      const int state = model.origin[choice] / task_->actions;
-      action(goal, state) = model.origin[choice] % task_->actions;
+      const auto [state, own] = model.origin[choice];
+      action(goal, state) = own;
       reached[state] |= Mask{1} << goal;
     };
     std::vector<int> chosen(plan.node_of.empty() ? 0 : model.nodes);
@@ -143,8 +154,8 @@ class Goals {
 
  private:
   const Task<T>* task_;
-  std::array<size_t, G> row_;
   int count_;
+  std::array<size_t, G> row_;
 };
 
 }  // namespace hodojax

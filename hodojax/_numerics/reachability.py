@@ -16,7 +16,7 @@ _NONE, _ALL = np.uint32(0), ~np.uint32(0)
 
 
 def risky_actions(
-    successors: Int[Array, "states actions width"] | None,
+    successors: Int[Array, "*rows width"],
     possible: Bool[Array, "states actions width"],
     exits: Bool[Array, "states actions"],
     goal: Bool[Array, "states goals"],
@@ -35,8 +35,7 @@ def risky_actions(
     exits = jnp.where(exits, _ALL, _NONE)[..., None]
 
     def may_enter(states: Words) -> UInt32[Array, "states actions words"]:
-        ahead = states if successors is None else take(states, successors)
-        return _union(jnp.where(possible[..., None], ahead, _NONE), 2)
+        return _union(jnp.where(possible[..., None], take(states, successors), _NONE), 2)
 
     def prune(kept: Words) -> tuple[Words, jax.Array]:
         safe = usable & ~may_enter(~kept)

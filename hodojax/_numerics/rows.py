@@ -1,7 +1,6 @@
-"""Folding over the entries of transition rows, in either layout.
+"""Folding over the entries of padded rows.
 
-A row is `weights[..., k]` beside `successors[..., k]`. In the matrix layout `successors` is None
-and entry k leads to state k.
+A row is `weights[..., k]` beside `successors[..., k]`. A matrix has one row of successors for all.
 """
 
 from collections.abc import Callable
@@ -36,13 +35,13 @@ def gather_unfused(values: jax.Array, indices: list[jax.Array]) -> list[jax.Arra
 
 
 def fold_rows(
-    weights: jax.Array, successors: jax.Array | None, term: Term[T], combine: Callable[[T, T], T]
+    weights: jax.Array, successors: jax.Array, term: Term[T], combine: Callable[[T, T], T]
 ) -> T:
     """Combine `term(weight, successor)` along each row. A zero weight must add nothing."""
     return _fold(weights, successors, term, combine, lambda first: first, combine)
 
 
-def sum_rows(weights: jax.Array, successors: jax.Array | None, term: Term[T]) -> T:
+def sum_rows(weights: jax.Array, successors: jax.Array, term: Term[T]) -> T:
     """Sum the pytrees `term(weight, successor)` along each row. A zero weight must give zero.
 
     Chunks are added with Kahan's compensation, so the error does not grow with the width: it is
@@ -67,6 +66,25 @@ def sum_rows(weights: jax.Array, successors: jax.Array | None, term: Term[T]) ->
     return _fold(weights, successors, term, add, start, absorb)[0]
 
 
+def total(weights: jax.Array) -> jax.Array:
+    return sum_rows(weights, weights, lambda weight, _: weight)
+
+
+def product(weights: jax.Array, successors: jax.Array, values: jax.Array) -> jax.Array:
+    """Σ weight × values[successor], for finite values [states, columns]."""
+    if successors.ndim == 1:
+        return jnp.matmul(weights, values.astype(weights.dtype), precision="highest")
+    return sum_rows(weights, successors, lambda w, s: w[..., None] * take(values, s))
+
+
+def as_matrix(weights: jax.Array, successors: jax.Array, size: int) -> jax.Array:
+    """Unlike a scatter, this adds up repeated successors in the same order on every device."""
+    if successors.ndim == 1:
+        return weights
+    states = jnp.arange(size)
+    return sum_rows(weights, successors, lambda w, s: w[..., None] * (s[..., None] == states))
+
+
 def roundings(width: int) -> int:
     """How many roundings `sum_rows` can commit on any one term."""
     return width - 1 if width <= CHUNK else CHUNK + 2
@@ -74,15 +92,14 @@ def roundings(width: int) -> int:
 
 def _fold(
     weights: jax.Array,
-    successors: jax.Array | None,
+    successors: jax.Array,
     term: Term[T],
     combine: Callable[[T, T], T],
     start: Callable[[T], Any],
     absorb: Callable[[Any, T], Any],
 ) -> Any:
     width = weights.shape[-1]
-    if successors is None:
-        successors = jnp.arange(width, dtype=jnp.int32).reshape(*[1] * (weights.ndim - 1), width)
+    successors = lax.broadcast_to_rank(successors, weights.ndim)
 
     def chunk(w: jax.Array, s: jax.Array) -> T:
         return reduce(combine, (term(w[..., k], s[..., k]) for k in range(w.shape[-1])))

@@ -81,6 +81,11 @@ def epsilon(dtype: DTypeLike) -> float:
     return float(jnp.finfo(dtype).eps)
 
 
+def has_bits(array: jax.Array) -> jax.Array:
+    """Which entries are not 0. A comparison would not do, as XLA reads subnormal numbers as 0."""
+    return jax.lax.bitcast_convert_type(array, f"uint{8 * array.dtype.itemsize}") << 1 != 0
+
+
 def sum_last(array: jax.Array) -> jax.Array:
     """`array.sum(-1)`. A short axis is unrolled, which is faster on a CPU under vmap."""
     short = array.shape[-1] <= tuning.LONGEST_UNROLLED_SUM

@@ -4,9 +4,9 @@ Times are from two cores of an AMD EPYC with AVX2.
 """
 
 ALWAYS_PADDED_BYTES = 2**22
-MOST_PADDING = 1.5
-"""Sparse rows are padded to the widest if that takes at most so many bytes, or so many times those
-of the split table, beside which the rows must be kept too."""
+MOST_PADDING = 2
+"""Sparse rows are padded to the widest if that takes at most so many bytes, or so many times their
+own. Every method then reads the table as it is."""
 
 CPU_BLOCK_BYTES = 2**21
 """The working memory of one block of work on a CPU, which is quickest within its cache. All pairs

@@ -20,11 +20,11 @@ from jaxtyping import Array, Float, Int, Scalar
 
 from hodojax._numerics import transport
 from hodojax._numerics.loops import sum_series
-from hodojax._numerics.spectra import matmul
+from hodojax._numerics.rows import product
 from hodojax._runtime.failure import nan_unless
 from hodojax._runtime.memory import block_size
 from hodojax.bisimulation.equation import hausdorff, number_pairs
-from hodojax.model.mdp import MDP
+from hodojax.model.rows import Table
 
 T = TypeVar("T")
 Square = Float[Array, "states states"]
@@ -47,7 +47,7 @@ class _Optimum(NamedTuple):
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def as_function_of(kind: str, mdp: MDP, gamma: Scalar, distance: Square) -> Square:
+def as_function_of(kind: str, mdp: Table, gamma: Scalar, distance: Square) -> Square:
     """`distance`, which is that kind of metric of `mdp`, with its derivative."""
     return distance
 
@@ -71,12 +71,10 @@ def _(kind: str, primals: tuple, tangents: tuple) -> tuple[Square, Square]:
     return distance, nan_unless(solved, change)
 
 
-def _independent(chain: MDP, rows: Rows, distance: Square) -> _Linearised:
+def _independent(chain: Table, rows: Rows, distance: Square) -> _Linearised:
     def mean(rows: Rows, x: Square) -> Square:
         """Over the successors of the first state, which then becomes the second."""
-        if chain.successors is None:
-            return matmul(rows[:, 0], x).T
-        return (rows[:, 0, :, None] * x[chain.successors[:, 0]]).sum(1).T
+        return product(rows, chain.targets, x)[:, 0].T
 
     def shifted(new: Rows) -> Square:
         half = mean(new, mean(rows, distance))
@@ -87,11 +85,10 @@ def _independent(chain: MDP, rows: Rows, distance: Square) -> _Linearised:
 
 
 def _optimal(
-    mdp: MDP, rows: Rows, gamma: Scalar, distance: Square, matches_any: bool
+    mdp: Table, rows: Rows, gamma: Scalar, distance: Square, matches_any: bool
 ) -> _Linearised:
     num_states, num_actions, width = rows.shape
-    table = jnp.arange(width, dtype=jnp.int32) if mdp.successors is None else mdp.successors
-    table, masses = jnp.broadcast_to(table, rows.shape), transport.quantise(rows)
+    table, masses = jnp.broadcast_to(mdp.targets, rows.shape), transport.quantise(rows)
     is_source, shape = jnp.arange(2 * width) < width, (num_actions,) * (1 + matches_any)
     matches = np.indices(shape).reshape(len(shape), -1)[[0, -1]].T
 

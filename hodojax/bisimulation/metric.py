@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, ScalarLike
 
 from hodojax._numerics.bounds import Accuracy, Discount, require_convergence
+from hodojax._numerics.rows import as_matrix
 from hodojax._numerics.rows import roundings as row_roundings
-from hodojax._numerics.rows import sum_rows
 from hodojax._runtime.arrays import Numbers, as_host_array, epsilon, is_traced
 from hodojax._runtime.checks import check_choice, check_flag, refuse
 from hodojax._runtime.failure import nan_unless
@@ -22,9 +22,10 @@ from hodojax.bisimulation.equation import Estimate, contract, sweep_limit
 from hodojax.bisimulation.narrow import MOST_SUCCESSORS, solve_narrow
 from hodojax.bisimulation.scaling import bits_of, scale
 from hodojax.bisimulation.wide import coupling_bytes, solve_wide
-from hodojax.model.mdp import MDP, dynamics, is_valid, unchecked
+from hodojax.model.mdp import MDP, rows_of
 from hodojax.model.packing import merge_repeats
 from hodojax.model.policies import check_policy, follow, is_mixed, mixing_roundings
+from hodojax.model.rows import Table
 
 Kind = Literal["standard", "lax", "mico"]
 
@@ -78,19 +79,19 @@ def bisimulation_metric(
             beyond 1e-3 of the largest distance.
         max_iterations, throw: as in `hitting_costs`.
     """
-    mdp = dynamics(mdp)
+    source = model = rows_of(mdp).table()
     check_choice(kind, "kind", get_args(Kind))
     throw = check_flag(throw, "throw")
     if kind == "mico" and policy is None and mdp.num_actions > 1:
         raise ValueError("MICo is a distance under a policy; pass policy=.")
     discount = Discount.of(gamma, mdp.dtype, allow_one=False)
     accuracy = Accuracy.of(tol, max_iterations, mdp.dtype)
-    model, roundings = mdp, 0
+    roundings = 0
     if policy is not None:
-        policy = check_policy(mdp, policy)
-        model, roundings = follow(mdp, policy), mixing_roundings(mdp, policy)
-        if is_mixed(policy) and model.successors is not None and not is_traced(model):
-            model = model.replace(**merge_repeats(model.successors, model.probabilities))
+        policy = check_policy(source, policy)
+        model, roundings = follow(source, policy), mixing_roundings(source, policy)
+        if is_mixed(policy) and not model.is_matrix and not is_traced(model):
+            model = model.having(**merge_repeats(model.targets, model.probabilities))
     if not is_traced(model.costs):
         costs = as_host_array(model.costs, "costs")
         message = "The metric compares all actions, but the one at {place} is unavailable."
@@ -99,12 +100,12 @@ def bisimulation_metric(
         )
         refuse(np.isinf(costs), costs, message, ("state", "action")[: 1 + (policy is None)])
     size = 20.0 * model.num_states**2 * model.dtype.itemsize
-    if kind != "mico" and model.probabilities.shape[-1] > MOST_SUCCESSORS:
+    if kind != "mico" and model.width > MOST_SUCCESSORS:
         size += coupling_bytes(model, kind == "lax")
     what = f"The metric on {mdp.num_states:,} states"
     require_memory(size, what, "Take the quotient by its bisimulation classes first.")
     name = "on-policy" if kind != "mico" and model.num_actions < mdp.num_actions else kind
-    result = _solve(mdp, model, discount, accuracy, name, roundings, throw)
+    result = _solve(source, model, discount, accuracy, name, roundings, throw)
     if throw:
         require_convergence(result.converged, result.error_bound, accuracy, "the metric")
     return result
@@ -112,8 +113,8 @@ def bisimulation_metric(
 
 @partial(jax.jit, static_argnames=("kind", "roundings", "throw"))
 def _solve(
-    source: MDP,
-    mdp: MDP,
+    source: Table,
+    mdp: Table,
     discount: Discount,
     accuracy: Accuracy,
     kind: str,
@@ -123,7 +124,7 @@ def _solve(
     """The metric of `mdp`, which is `source` under a policy whose mixing took `roundings`."""
     given = mdp, discount.gamma
     source, mdp, discount, accuracy = jax.lax.stop_gradient((source, mdp, discount, accuracy))
-    valid = is_valid(source, adds_costs=False) & is_valid(mdp, adds_costs=False)
+    valid = source.is_valid(adds_costs=False) & mdp.is_valid(adds_costs=False)
     valid &= jnp.isfinite(mdp.costs).all() & (discount.gamma >= 0) & (discount.complement > 0)
     eps, tiny = epsilon(mdp.dtype), jnp.finfo(mdp.dtype).tiny
     rewards, reward_error, up, down = scale(mdp.rewards)
@@ -138,8 +139,7 @@ def _solve(
         jnp.maximum(accuracy.tol * up * (1 - 8 * eps) - inherited - underflow, 0),
         jnp.where(valid, accuracy.max_iterations, 1),
     )
-    scaled = unchecked(mdp.successors, mdp.probabilities, rewards, mdp.costs)
-    distance, bound, sweeps = _iterate(scaled, discount, aim, kind, roundings)
+    distance, bound, sweeps = _iterate(mdp.having(rewards=rewards), discount, aim, kind, roundings)
 
     bound += inherited
     bound = jnp.where(bound == 0, 0, (bound + underflow) * (1 + 4 * eps) * down)
@@ -151,38 +151,30 @@ def _solve(
 
 
 def _iterate(
-    mdp: MDP, discount: Discount, accuracy: Accuracy, kind: str, roundings: int
+    mdp: Table, discount: Discount, accuracy: Accuracy, kind: str, roundings: int
 ) -> Estimate:
     """Run the solver that suits the rows. "lax" is that of Taylor, Precup and Panangaden (2008)."""
-    width = mdp.probabilities.shape[-1]
     if kind == "mico":
         return _solve_mico(mdp, discount, accuracy, roundings)
-    if mdp.successors is not None and width > MOST_SUCCESSORS and 2 * width > mdp.num_states:
-        mdp, roundings = _as_matrix(mdp), roundings + row_roundings(width)
-    solve = solve_narrow if mdp.probabilities.shape[-1] <= MOST_SUCCESSORS else solve_wide
+    if not mdp.is_matrix and mdp.width > max(MOST_SUCCESSORS, mdp.num_states / 2):
+        matrix = as_matrix(mdp.probabilities, mdp.targets, mdp.num_states)
+        roundings += row_roundings(mdp.width)
+        mdp = Table(None, matrix, mdp.rewards, mdp.costs)
+    solve = solve_narrow if mdp.width <= MOST_SUCCESSORS else solve_wide
     return solve(mdp, discount, accuracy, kind == "lax", roundings)
 
 
-def _solve_mico(chain: MDP, discount: Discount, accuracy: Accuracy, roundings: int) -> Estimate:
+def _solve_mico(chain: Table, discount: Discount, accuracy: Accuracy, roundings: int) -> Estimate:
     """Castro, Kastner, Panangaden and Rowland (2021)."""
 
     def sweep(old: jax.Array) -> jax.Array:
         ahead = chain.expect(chain.expect(old)[..., 0].T)[..., 0]
         return abs(chain.rewards - chain.rewards.T) + discount.gamma * jnp.maximum(ahead, ahead.T)
 
-    width = chain.probabilities.shape[-1]
+    width = chain.width
     # Each expectation totals a row, divides by that to within 2 ulp, multiplies and sums.
-    roundings += 2 * (width + (width if chain.width is None else row_roundings(width)) + 5) + 4
+    roundings += 2 * (width + (width if chain.is_matrix else row_roundings(width)) + 5) + 4
     start = jnp.zeros((chain.num_states,) * 2, chain.dtype)
     return contract(
         sweep, start, discount, accuracy.tol, sweep_limit(discount, accuracy), roundings
     )
-
-
-def _as_matrix(mdp: MDP) -> MDP:
-    """Unlike a scatter, this adds up repeated successors in the same order on every device."""
-    states = jnp.arange(mdp.num_states)
-    matrix = sum_rows(
-        mdp.probabilities, mdp.successors, lambda p, to: p[..., None] * (to[..., None] == states)
-    )
-    return unchecked(None, matrix, mdp.rewards, mdp.costs)

@@ -16,7 +16,7 @@ from hodojax._numerics.rows import take
 from hodojax._runtime import tuning, twins
 from hodojax._runtime.memory import block_size
 from hodojax.bisimulation.equation import Estimate, contract, normalise, sweep_limit
-from hodojax.model.mdp import MDP
+from hodojax.model.rows import Table
 
 MOST_SUCCESSORS = 3
 
@@ -59,14 +59,13 @@ def kantorovich(p: Arrays, q: Arrays, cost: Sequence[Arrays]) -> jax.Array:
 
 
 def solve_narrow(
-    mdp: MDP, discount: Discount, accuracy: Accuracy, matches_any: bool, roundings: int
+    mdp: Table, discount: Discount, accuracy: Accuracy, matches_any: bool, roundings: int
 ) -> Estimate:
     """The metric, in which an action `matches_any` of the other state's or only its own."""
-    rows, width = mdp.probabilities, mdp.probabilities.shape[-1]
-    table = jnp.arange(width, dtype=jnp.int32) if mdp.successors is None else mdp.successors
-    moves = Moves(jnp.broadcast_to(table, rows.shape), rows, mdp.rewards)
+    rows = mdp.probabilities
+    moves = Moves(jnp.broadcast_to(mdp.targets, rows.shape), rows, mdp.rewards)
     # The dual commits 5 roundings in f, 1 in cost − f, 6 in p and q, and 6 in its sum.
-    roundings += 4 if width == 1 else 22
+    roundings += 4 if mdp.width == 1 else 22
     both = (partial(f, matches_any, roundings) for f in (_definition, _kernel))
     return twins.twin(*both, moves, discount, accuracy.tol, sweep_limit(discount, accuracy))
 

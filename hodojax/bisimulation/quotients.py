@@ -6,7 +6,7 @@ from jaxtyping import PyTree
 
 from hodojax._runtime.arrays import AnyArray, Numbers, as_array, as_host_array, is_traced
 from hodojax._runtime.checks import check_indices, check_shape, refuse
-from hodojax.model.mdp import MDP, dynamics
+from hodojax.model.mdp import MDP, rows_of
 from hodojax.model.packing import table_of
 
 
@@ -67,8 +67,7 @@ def lift(found: PyTree, labels: Numbers) -> PyTree:
 
 def concrete_table(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
     """The successors, and the normalised probabilities in float64."""
-    if is_traced(dynamics(mdp)):
+    if is_traced(table := rows_of(mdp).table()):
         raise ValueError("The number of classes depends on the values, so call this outside jit.")
-    rows = np.asarray(mdp.probabilities, float)
-    successors = np.arange(mdp.num_states) if mdp.successors is None else np.asarray(mdp.successors)
-    return np.broadcast_to(successors, rows.shape), rows / rows.sum(-1, keepdims=True)
+    rows = np.asarray(table.probabilities, float)
+    return np.broadcast_to(table.targets, rows.shape), rows / rows.sum(-1, keepdims=True)

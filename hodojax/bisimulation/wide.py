@@ -28,7 +28,7 @@ from hodojax.bisimulation.equation import (
     number_pairs,
     sweep_limit,
 )
-from hodojax.model.mdp import MDP
+from hodojax.model.rows import Table
 
 _MOST_ROUNDS = 100
 
@@ -36,19 +36,19 @@ Round = tuple[Estimate, transport.Tree, jax.Array, jax.Array]
 """With the couplings, the number of the round, and the change that the last one made."""
 
 
-def coupling_bytes(mdp: MDP, matches_any: bool) -> float:
+def coupling_bytes(mdp: Table, matches_any: bool) -> float:
     """About the memory that `solve_wide` needs."""
-    arcs = mdp.num_states if mdp.width is None else 2 * mdp.width
+    arcs = mdp.num_states if mdp.is_matrix else 2 * mdp.width
     problems = mdp.num_states**2 / 2 * mdp.num_actions ** (1 + matches_any)
     return problems * arcs * (24 + 2 * mdp.dtype.itemsize)
 
 
 def solve_wide(
-    mdp: MDP, discount: Discount, accuracy: Accuracy, matches_any: bool, roundings: int
+    mdp: Table, discount: Discount, accuracy: Accuracy, matches_any: bool, roundings: int
 ) -> Estimate:
     """The metric, in which an action `matches_any` of the other state's or only its own."""
     num_states, num_actions, width = mdp.probabilities.shape
-    totals = sum_rows(mdp.probabilities, None, lambda p, _: p)[..., None]
+    totals = summing.total(mdp.probabilities)[..., None]
     masses = transport.quantise(normalise(mdp.probabilities, totals)).reshape(-1, width)
     states, others, number = number_pairs(num_states)
     actions = (
@@ -60,7 +60,7 @@ def solve_wide(
         for x, a in zip((states, others), actions, strict=True)
     )
     paid = abs(mdp.rewards.ravel()[first] - mdp.rewards.ravel()[second])
-    size = num_states if mdp.successors is None else 2 * width
+    size = num_states if mdp.is_matrix else 2 * width
     block = block_size(4 * size**2, first.size)
     # Whole blocks, so that the simplex compiles once.
     problems = tuple(jnp.pad(x.ravel(), (0, -x.size % block), "edge") for x in (first, second))
@@ -68,8 +68,8 @@ def solve_wide(
     def network(first: jax.Array, second: jax.Array) -> tuple[jax.Array, ...]:
         """Each node's supply, whether it is a source, and its state."""
         nodes = jnp.arange(size, dtype=jnp.int32)
-        if mdp.successors is not None:
-            table = mdp.successors.reshape(-1, width)
+        if not mdp.is_matrix:
+            table = mdp.targets.reshape(-1, width)
             supply = jnp.concatenate([masses[first], -masses[second]])
             return supply, nodes < width, jnp.concatenate([table[first], table[second]])
         # The solution is a pseudometric, so mass that both rows share may as well stay.
@@ -82,7 +82,7 @@ def solve_wide(
 
         def one(tree: transport.Tree, *rows: jax.Array) -> tuple[transport.Solution, jax.Array]:
             supply, is_source, state = network(*rows)
-            cost = matrix if mdp.successors is None else matrix[state[:width, None], state[width:]]
+            cost = matrix if mdp.is_matrix else matrix[state[:width, None], state[width:]]
             # Nothing flows through an empty node, and its costs would only add rounding.
             cost = jnp.where((supply[:width, None] == 0) | (supply[-width:] == 0), 0, cost)
             cost = jnp.where(is_source[:width, None] & ~is_source[-width:], cost, jnp.inf)

@@ -5,7 +5,7 @@ from jaxtyping import ScalarLike
 
 from hodojax._runtime.arrays import AnyArray, as_host_array, namespace
 from hodojax._runtime.checks import check_instance
-from hodojax.model.mdp import MDP
+from hodojax.model.mdp import MDP, rows_of
 
 
 def two_floors(mdp: MDP) -> MDP:
@@ -16,15 +16,14 @@ def two_floors(mdp: MDP) -> MDP:
     def twice(array: AnyArray) -> AnyArray:
         return None if array is None else xp.concatenate([array, array])
 
-    table = None
-    if mdp.successors is not None:
-        table = twice(xp.concatenate([mdp.successors, mdp.successors + size], -1))
+    rows = rows_of(mdp).table()
+    table = None if rows.is_matrix else xp.concatenate([rows.targets, rows.targets + size], -1)
     positions = None
     if mdp.positions is not None:  # Side by side.
         shift = xp.stack([0, xp.ptp(mdp.positions[:, 1]) + 2])
         positions = xp.concatenate([mdp.positions, mdp.positions + shift])
     return MDP(
-        table,
+        twice(table),
         twice(xp.tile(mdp.probabilities, 2) / 2),
         twice(mdp.rewards),
         twice(mdp.costs),

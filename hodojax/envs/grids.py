@@ -10,7 +10,7 @@ from hodojax._runtime.arrays import Numbers, as_host_array, is_traced
 from hodojax._runtime.checks import check_count, check_instance
 from hodojax.envs.synthetic import generator
 from hodojax.envs.terrain import ASCII, FREE, WALL, Portals, parse_terrain, terrain_mdp
-from hodojax.model.mdp import MDP
+from hodojax.model.mdp import MDP, rows_of
 
 _MIRRORED_ROOMS = """
 ....g
@@ -121,6 +121,6 @@ def with_goals(mdp: MDP, cells: Numbers) -> MDP:
         row, column = places[named.any(0).argmin()]
         raise ValueError(f"Row {row}, column {column} is not a free cell; both count from 0.")
     goal, state = named.any(1), np.arange(mdp.num_states)
-    successors = state if mdp.successors is None else mdp.successors
+    successors = rows_of(mdp).table().targets
     entered = jnp.asarray(goal)[successors] & (successors != state[:, None, None])
     return mdp.replace(rewards=mdp.rewards + (mdp.probabilities * entered).sum(-1))

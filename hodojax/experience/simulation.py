@@ -12,8 +12,9 @@ from hodojax._numerics.rows import CHUNK, gather_unfused, take
 from hodojax._runtime.arrays import Numbers, as_host_array
 from hodojax._runtime.checks import check_count, check_key, refuse
 from hodojax._runtime.memory import require_memory
-from hodojax.model.mdp import MDP, dynamics
+from hodojax.model.mdp import MDP, rows_of
 from hodojax.model.policies import check_policy, is_mixed
+from hodojax.model.rows import Table
 
 
 class Simulator(NamedTuple):
@@ -23,11 +24,11 @@ class Simulator(NamedTuple):
     thresholds: jax.Array  # [S, A, K] the chance of any earlier outcome.
 
     @classmethod
-    def of(cls, mdp: MDP) -> "Simulator":
+    def of(cls, mdp: Table) -> "Simulator":
         order = jnp.argsort(mdp.probabilities, -1).astype(jnp.int32)
         rows = jnp.take_along_axis(mdp.probabilities, order, -1)
         before = jnp.pad(jnp.cumsum(rows[..., :-1], -1), [(0, 0), (0, 0), (1, 0)])
-        table = order if mdp.successors is None else jnp.take_along_axis(mdp.successors, order, -1)
+        table = jnp.take_along_axis(jnp.broadcast_to(mdp.targets, order.shape), order, -1)
         return cls(table, before / rows.sum(-1, keepdims=True))
 
     @property
@@ -46,7 +47,7 @@ def sample_steps(
     mdp: MDP, key: jax.Array, num_steps: int, policy: Numbers | None, episode_length: int | None
 ) -> tuple[jax.Array, ...]:
     """The states, actions, rewards and next states of `Transitions.from_mdp`."""
-    model = dynamics(mdp)
+    model = rows_of(mdp).table()
     check_key(key)
     check_count(num_steps, "num_steps")
     require_memory(64.0 * num_steps, f"{num_steps:,} transitions", "Lower num_steps.")
@@ -69,7 +70,7 @@ def sample_steps(
 
 @partial(jax.jit, static_argnums=(4, 5))
 def _episodes(
-    mdp: MDP, key: jax.Array, chances: jax.Array, start: jax.Array, num_steps: int, length: int
+    mdp: Table, key: jax.Array, chances: jax.Array, start: jax.Array, num_steps: int, length: int
 ) -> tuple[jax.Array, ...]:
     simulator, count = Simulator.of(mdp), -(-num_steps // length)
     logits = jnp.log(chances.astype(mdp.dtype))

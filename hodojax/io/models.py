@@ -17,11 +17,11 @@ from hodojax.io.maps import read_grid, read_moving_ai, read_scenario_map
 from hodojax.io.prism import read_explicit
 from hodojax.io.reading import STEPS, as_path, call_with_options, naming, plain_name
 from hodojax.io.storm import read_drn
-from hodojax.model.choices import sparse_rows
-from hodojax.model.mdp import MDP, TABLE
+from hodojax.model.mdp import MDP, rows_of
 from hodojax.model.packing import Width
 from hodojax.model.process import HiddenProcess
-from hodojax.model.ragged import RaggedMDP
+from hodojax.model.rows import ARRAYS
+from hodojax.model.sparse import sparse_rows
 
 _PLAIN_NOTES = "positions", "initial", "state_names"
 _PLAIN_NAMES = (
@@ -30,7 +30,7 @@ _PLAIN_NAMES = (
     | dict.fromkeys(("c", "cost", "costs"), "costs")
     | {name: name for name in _PLAIN_NOTES}
 )
-_SAVED_NAMES = *TABLE, *_PLAIN_NOTES, "labels", "label_names", "first_choice", "first_entry"
+_SAVED_NAMES = *ARRAYS, *_PLAIN_NOTES, "labels", "label_names", "first_choice", "first_entry"
 
 
 def load(path: PathLike, **options: object) -> MDP:
@@ -80,10 +80,7 @@ def save(path: PathLike, mdp: MDP) -> None:
     arrays = {name: getattr(mdp, name) for name in _PLAIN_NOTES}
     if mdp.labels:
         arrays |= {"label_names": list(mdp.labels), "labels": list(mdp.labels.values())}
-    rows = mdp.choices if isinstance(mdp, RaggedMDP) else mdp
-    if isinstance(mdp, RaggedMDP):
-        arrays |= {"first_choice": mdp.choices.first_choice, "first_entry": mdp.choices.first_entry}
-    write_archive(path, "mdp", arrays | {name: getattr(rows, name) for name in TABLE})
+    write_archive(path, "mdp", arrays | rows_of(mdp).arrays())
 
 
 def _read_npz(
@@ -119,13 +116,13 @@ def _refuse_unknown(names: list[str], known: Iterable[str]) -> None:
 
 def _from_saved(arrays: dict[str, np.ndarray]) -> MDP:
     _refuse_unknown([name for name in arrays if name not in _SAVED_NAMES], _SAVED_NAMES)
-    needed = set(TABLE[1:])
+    needed = set(ARRAYS[1:])
     for together in ({"labels", "label_names"}, {"first_choice", "first_entry"}):
         needed |= together if together & set(arrays) else set()
     needed |= {"successors"} if "first_entry" in needed else set()
     if missing := needed - set(arrays):
         raise ValueError(f"It lacks {', '.join(sorted(missing))}; save the model again.")
-    fields: dict = {name: arrays.get(name) for name in TABLE + _PLAIN_NOTES}
+    fields: dict = {name: arrays.get(name) for name in ARRAYS + _PLAIN_NOTES}
     if "labels" in arrays:
         names = np.ravel(arrays["label_names"])
         check_shape(arrays["labels"], "labels", (len(names), None))

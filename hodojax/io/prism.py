@@ -16,8 +16,9 @@ from hodojax.io.lines import Distinct, blocks, opening
 from hodojax.io.parts import Part, parts_of
 from hodojax.io.reading import naming
 from hodojax.model.checks import ROW_TOLERANCE
-from hodojax.model.choices import MOST_ENTRIES, check_size
+from hodojax.model.choices import MOST_ENTRIES
 from hodojax.model.mdp import MDP
+from hodojax.model.sparse import check_size
 
 _WANTED = {
     1: "a state and a number",

@@ -11,8 +11,9 @@ import numpy as np
 from hodojax.io import explicit
 from hodojax.io.explicit import RewardModel
 from hodojax.io.lines import Distinct, blocks, number, opening
-from hodojax.model.choices import check_size, owners, sparse_rows
+from hodojax.model.choices import owners
 from hodojax.model.mdp import MDP
+from hodojax.model.sparse import check_size, sparse_rows
 
 _AFTER_STATE = re.compile(r"^state[ \t]+\d+(?!\S)[ \t]*(.*)", re.MULTILINE)
 # An action's name ends at a space, and may hold brackets. Without a name, brackets hold rewards.

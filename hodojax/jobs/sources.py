@@ -24,8 +24,8 @@ from hodojax.io.models import read_model
 from hodojax.io.reading import STEPS, call_with_options, naming, plain_name
 from hodojax.io.transitions import holds_recording
 from hodojax.jobs.report import Facts
+from hodojax.model.mdp import rows_of
 from hodojax.model.process import as_process
-from hodojax.model.ragged import per_choice
 
 T = TypeVar("T")
 
@@ -171,7 +171,7 @@ class Source:
 
 
 def _own_costs(mdp: hj.MDP) -> str:
-    costs = np.asarray(per_choice(mdp)[3])
+    costs = np.asarray(rows_of(mdp).costs)
     counts = np.all(costs == 1, where=costs < np.inf)
     return f"{STEPS}." if counts else "The costs are the model's own."
 

@@ -12,6 +12,7 @@ from hodojax._runtime.checks import Axes, check_choice, refuse
 ROW_TOLERANCE = 1e-4
 """How far a row may sum from 1. Files round their probabilities; solvers normalise the rows."""
 
+STACKED = "This MDP is a stack of models; map over it with jax.vmap."
 _PAIR = "state", "action"
 
 
@@ -48,6 +49,12 @@ def check_matrix_shape(shape: tuple[int, ...], layout: str) -> None:
             f"P has shape {shape}, but layout={layout!r} needs its two state axes to be equal."
             + (f" The state and action axes look swapped: pass layout={other!r}." if fits else "")
         )
+
+
+def place_of(first_choice: np.ndarray, choice: int, *_: int) -> str:
+    """The state and the action of a choice, given where each state's choices begin."""
+    state = np.searchsorted(first_choice, choice, "right") - 1
+    return f"state {state}, action {choice - first_choice[state]}"
 
 
 def per_action(values: AnyArray, name: str, shape: tuple[int, int]) -> AnyArray:

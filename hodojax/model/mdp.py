@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,19 +12,13 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, Real
 
-from hodojax._numerics.rows import sum_rows
-from hodojax._runtime.arrays import Numbers, as_array, as_host_array, float_dtype, to_device
-from hodojax._runtime.checks import check_indices, check_instance, check_shape
-from hodojax._runtime.memory import require_memory
+from hodojax._runtime.arrays import Numbers, as_array, float_dtype, to_device
 from hodojax.model import checks
 from hodojax.model.locating import locate
+from hodojax.model.notes import NOTES, checked_notes
 from hodojax.model.packing import Matrices, Sparse, Width, read_dense
-
-TABLE = "successors", "probabilities", "rewards", "costs"
-NOTES = "positions", "initial", "labels"
-"""What a model may say about its states, besides their names. No solver reads it."""
-
-STACKED = "This MDP is a stack of models; map over it with jax.vmap."
+from hodojax.model.rows import ARRAYS, Rows, Table, checked_table
+from hodojax.model.sparse import read_sparse
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -55,8 +48,17 @@ class MDP:
     labels: Mapping[str, Bool[Array, " states"]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name, value in _checked(self).items():
-            object.__setattr__(self, name, value)
+        rows = checked_table(**{name: vars(self).pop(name) for name in ARRAYS})
+        vars(self).update(vars(_with_notes(rows, vars(self))))
+
+    if TYPE_CHECKING:
+        _rows: Rows = dataclasses.field(init=False)
+    else:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in ARRAYS:
+                raise AttributeError(f"An MDP has no attribute {name!r}.")
+            return self._rows.padded(name)
 
     @classmethod
     def from_dense(
@@ -133,12 +135,8 @@ class MDP:
             choice_states: the state of each row, in any order.
             rewards, costs: [choices] or one number; default 0 and 1. These may be traced.
         """
-        from hodojax.model.choices import read_sparse
-        from hodojax.model.ragged import from_choices  # It builds on this class.
-
-        notes = {"positions": positions, "initial": initial, "labels": labels}
-        choices = read_sparse(P, choice_states, rewards, costs)
-        return from_choices(choices, notes | {"state_names": state_names})
+        notes = dict(zip(NOTES, (positions, initial, labels, state_names), strict=True))
+        return _with_notes(read_sparse(P, choice_states, rewards, costs), notes)
 
     @classmethod
     def from_transitions(
@@ -165,51 +163,39 @@ class MDP:
     @property
     def num_states(self) -> int:
         """S."""
-        return self.probabilities.shape[-3]
+        return self._rows.num_states
 
     @property
     def num_actions(self) -> int:
         """A, which counts those that are unavailable too."""
-        return self.probabilities.shape[-2]
+        return self._rows.num_actions
 
     @property
     def width(self) -> int | None:
         """The width of the successor table, or None in the matrix layout."""
-        return None if self.successors is None else self.successors.shape[-1]
+        return None if self._rows.is_matrix else self._rows.width
 
     @property
     def dtype(self) -> np.dtype:
         """The precision in which this model is solved."""
-        return self.probabilities.dtype
+        return self._rows.dtype
 
     def replace(self, **changes: Numbers | Sequence[str] | Mapping[str, Numbers] | None) -> MDP:
         """A checked copy with some attributes changed."""
-        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+        if unknown := changes.keys() - {*ARRAYS, *NOTES}:
+            raise TypeError(f"An MDP has no attribute {unknown.pop()!r} to replace.")
+        arrays = {name: changes[name] for name in changes.keys() & ARRAYS}
+        return _with_notes(rows_of(self).changed(**arrays), vars(self) | changes)
 
     def astype(self, dtype: DTypeLike) -> MDP:
         """A copy in float32, or in float64 where JAX has it enabled."""
         if np.dtype(dtype) not in (np.float32, jax.dtypes.canonicalize_dtype(np.float64)):
             raise ValueError(f"dtype must be float32, or float64 with jax_enable_x64; got {dtype}.")
-        return self._cast(np.dtype(dtype))
-
-    def _cast(self, dtype: np.dtype) -> MDP:
-        rows, rewards, costs = (as_host_array(getattr(self, name), name) for name in TABLE[1:])
-        rewards, costs = checks.payoffs(rewards, costs, rows.shape[:2], dtype)
-        rows = checks.keep_support(rows, dtype)
-        return self.replace(
-            probabilities=rows, rewards=rewards.astype(dtype), costs=costs.astype(dtype)
-        )
+        return _with_notes(rows_of(self).astype(np.dtype(dtype)), vars(self))
 
     def to_dense(self) -> Float[Array, "states actions states"]:
         """The matrix P[s, a, s']."""
-        if self.width is None:
-            return self.probabilities
-        shape = self.num_states, self.num_actions, self.num_states
-        size = np.prod(shape, dtype=float) * self.dtype.itemsize
-        require_memory(size, f"A matrix of shape {shape}", "Use the successor table instead.")
-        state, action, _ = np.indices((*shape[:2], 1), sparse=True)
-        empty = jnp.zeros(shape, self.dtype)
-        return empty.at[state, action, self.successors].add(self.probabilities)
+        return self._rows.table().matrix()
 
     def locate(self, points: Numbers) -> Int[Array, "..."]:
         """The state at the position nearest to each point: [..., 2] to [...].
@@ -226,146 +212,54 @@ class MDP:
         array = as_array(values, "values")
         if array.shape[-1:] != (self.num_states,):
             raise ValueError(f"values must end in {self.num_states} states; got {array.shape}.")
-        return self._expect(jnp.asarray(array, float_dtype(array, np.zeros(0, self.dtype))))
-
-    def _expect(self, values: jax.Array) -> jax.Array:
-        return _expect(self, values)
+        return self._rows.expect(jnp.asarray(array, float_dtype(array, np.zeros(0, self.dtype))))
 
     def __repr__(self) -> str:
-        if np.ndim(self.probabilities) < 3:  # JAX may fill a pytree with placeholders.
+        rows = self._rows
+        if np.ndim(rows.probabilities) < rows.AXES:  # JAX may fill a pytree with placeholders.
             return "MDP(...)"
-        layout = "matrix" if self.width is None else f"table of width {self.width}"
+        layout = "matrix" if rows.is_matrix else f"table of width {rows.width}"
+        layout = layout if isinstance(rows, Table) else "ragged"
         return f"MDP({self.num_states} states, {self.num_actions} actions, {layout}, {self.dtype})"
 
 
-def dynamics(mdp: MDP) -> MDP:
-    """The padded table without the notes and names, so that they cause no recompilation."""
-    if not isinstance(mdp, MDP):
+def rows_of(mdp: MDP | Rows) -> Rows:
+    """A model's rows, in the layout that it keeps them in."""
+    if not isinstance(mdp, MDP | Rows):
         raise TypeError(f"Expected an MDP, got {type(mdp).__name__}; see MDP.from_dense.")
-    if (probabilities := mdp.probabilities).ndim != 3:
-        raise ValueError(STACKED)
-    return unchecked(mdp.successors, probabilities, mdp.rewards, mdp.costs)
-
-
-def unchecked(
-    successors: jax.Array | None, probabilities: jax.Array, rewards: jax.Array, costs: jax.Array
-) -> MDP:
-    """A model from device arrays that already have the right shapes and dtypes."""
-    return _unflatten(None, (successors, probabilities, rewards, costs, None, None, {}))
+    rows = mdp._rows if isinstance(mdp, MDP) else mdp
+    if rows.is_stack:
+        raise ValueError(checks.STACKED)
+    return rows
 
 
 def with_finite_rewards(mdp: MDP, rewards: Float[Array, "states actions"]) -> MDP:
     """A copy with traced rewards that mark no action as unavailable, so the costs stay concrete."""
-    mdp = copy.copy(mdp)
-    vars(mdp).update(rewards=to_device(rewards, mdp.dtype))
-    return mdp
+    return _with_notes(rows_of(mdp).having(rewards=to_device(rewards, mdp.dtype)), vars(mdp))
 
 
-def is_valid(mdp: MDP, adds_costs: bool = True) -> Bool[Array, ""]:
-    """The constructor's checks as a flag, for models that were built from traced values."""
-    valid = checks.is_distribution(mdp.probabilities)
-    valid &= jnp.all(checks.is_cost(mdp.costs, adds_costs)) & jnp.all(jnp.isfinite(mdp.rewards))
-    if mdp.successors is not None:
-        valid &= jnp.all((mdp.successors >= 0) & (mdp.successors < mdp.num_states))
-    return valid
+def _with_notes(rows: Rows, given: Mapping[str, Any]) -> MDP:
+    return _unchecked(rows, checked_notes(given, rows.num_states, rows.dtype))
 
 
-@jax.jit
-def _expect(mdp: MDP, values: jax.Array) -> jax.Array:
-    rows = mdp.probabilities / mdp.probabilities.sum(-1, keepdims=True)
-    if mdp.successors is not None:
-
-        def term(p: jax.Array, successor: jax.Array) -> jax.Array:
-            value = values[..., successor]
-            finite = jnp.isfinite(value)  # Separately, so that no derivative meets 0 × inf.
-            return p * jnp.where(finite, value, 0) + jnp.where(finite | (p == 0), 0, value)
-
-        return sum_rows(rows, mdp.successors, term)
-
-    def mean(of: jax.Array) -> jax.Array:
-        return jnp.einsum("sat,...t->...sa", rows, of.astype(rows.dtype), precision="highest")
-
-    result = mean(jnp.where(jnp.isinf(values), 0, values))
-    for infinity in (jnp.inf, -jnp.inf):
-        result += jnp.where(mean(values == infinity) > 0, infinity, 0)
-    return result
-
-
-def _checked(mdp: MDP) -> dict[str, object]:
-    """The attributes of a new model, checked, with defaults filled in and on the device."""
-    given = [(name, getattr(mdp, name)) for name in TABLE]
-    successors, probabilities, rewards, costs = (
-        None if value is None else as_host_array(value, name) for name, value in given
-    )
-    assert probabilities is not None
-    shape = probabilities.shape
-    if successors is None:
-        checks.check_matrix_shape(shape, "SAS")
-    elif len(shape) != 3 or 0 in shape or successors.shape != shape:
-        raise ValueError(
-            "successors and probabilities must both have shape [states, actions, width]; "
-            f"got {successors.shape} and {shape}."
-        )
-
-    dtype = float_dtype(probabilities, rewards, costs)
-    rewards, costs = checks.payoffs(rewards, costs, (shape[0], shape[1]), dtype)
-    successors, probabilities = checks.repair_unavailable(
-        successors, probabilities, costs == np.inf
-    )
-    if successors is not None:
-        check_indices(successors, "successor", 0, shape[0] - 1, ("state", "action"))
-    checks.check_distribution(probabilities, "The probabilities", ("state", "action"))
-
-    return checked_notes(vars(mdp), shape[0], dtype) | {
-        "successors": None if successors is None else to_device(successors, np.int32),
-        "probabilities": to_device(checks.keep_support(probabilities, dtype), dtype),
-        "rewards": to_device(rewards, dtype),
-        "costs": to_device(costs, dtype),
-    }
-
-
-def checked_notes(given: Mapping[str, Any], num_states: int, dtype: np.dtype) -> dict[str, Any]:
-    """The `NOTES` and `state_names` among some attributes, checked and on the device."""
-    positions, initial, labels, names = (given.get(name) for name in (*NOTES, "state_names"))
-    if positions is not None:
-        positions = as_host_array(positions, "positions")
-        check_shape(positions, "positions", (num_states, 2))
-        on_grid = jnp.issubdtype(positions.dtype, jnp.integer)
-        positions = to_device(positions, np.int32 if on_grid else dtype)
-    if initial is not None:
-        initial = as_host_array(initial, "initial")
-        check_shape(initial, "initial", (num_states,))
-        checks.check_distribution(initial, "The initial probabilities", ())
-        initial = to_device(initial, dtype)
-    if names is not None:
-        check_instance(names, "state_names", Iterable)
-        names = tuple(map(str, np.ravel(names) if isinstance(names, np.ndarray) else names))
-        check_shape(names, "state_names", (num_states,))
-    labels = {} if labels is None else labels
-    check_instance(labels, "labels", Mapping)
-    masks = {}
-    for name, value in labels.items():
-        check_instance(name, "A label's name", str)
-        mask = as_array(value, f"The label {name!r}")
-        if mask.dtype != bool or mask.shape != (num_states,):
-            raise ValueError(
-                f"The label {name!r} must be a boolean mask [{num_states}]; got {mask.dtype} of "
-                f"shape {mask.shape}."
-            )
-        masks[str(name)] = to_device(mask, bool)
-    labels = dict(sorted(masks.items()))  # As JAX would.
-    return {"positions": positions, "initial": initial, "labels": labels, "state_names": names}
-
-
-def _flatten(mdp: MDP) -> tuple[list[tuple], tuple[str, ...] | None]:
-    return [(jax.tree_util.GetAttrKey(n), getattr(mdp, n)) for n in TABLE + NOTES], mdp.state_names
-
-
-def _unflatten(state_names: tuple[str, ...] | None, arrays: Iterable[object]) -> MDP:
-    # JAX rebuilds pytrees from gradients, stacks and placeholders, so this path checks nothing.
+def _unchecked(rows: Rows, notes: Mapping[str, Any]) -> MDP:
     mdp = object.__new__(MDP)
-    vars(mdp).update(zip(TABLE + NOTES, arrays, strict=True), state_names=state_names)
+    vars(mdp).update(notes, _rows=rows)
     return mdp
+
+
+def _flatten(mdp: MDP) -> tuple[list[tuple], tuple]:
+    """The rows' arrays are the model's own leaves, under their own names."""
+    arrays, layout = jax.tree.flatten_with_path(mdp._rows, lambda x: x is not mdp._rows)
+    notes = [(jax.tree_util.GetAttrKey(name), getattr(mdp, name)) for name in NOTES[:-1]]
+    return [*((key, x) for (key,), x in arrays), *notes], (layout, mdp.state_names)
+
+
+def _unflatten(static: tuple, leaves: Any) -> MDP:
+    # JAX rebuilds pytrees from gradients, stacks and placeholders, so this path checks nothing.
+    layout, names = static
+    notes = dict(zip(NOTES, (*leaves[layout.num_leaves :], names), strict=True))
+    return _unchecked(layout.unflatten(leaves[: layout.num_leaves]), notes)
 
 
 jax.tree_util.register_pytree_with_keys(MDP, _flatten, _unflatten)

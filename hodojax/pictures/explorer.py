@@ -16,7 +16,7 @@ from plotly.offline import get_plotlyjs
 from hodojax._runtime.arrays import fixed_sample
 from hodojax._runtime.words import Line
 from hodojax.geometry.shape import Shape
-from hodojax.model.ragged import RaggedMDP
+from hodojax.model.mdp import rows_of
 from hodojax.pictures.figures import drawn_title, heights_title, spectrum_title
 from hodojax.pictures.headings import headings
 from hodojax.pictures.plots import cell_side, drawn_points, spectrum_bars
@@ -85,7 +85,7 @@ def _layout(shown: Distances) -> dict[str, object]:
     corners = (positions - places.min(0)) / cell + np.transpose(np.divmod(rank, across) / across)
     squares = np.column_stack([corners[:, ::-1], 1 / across])
     found = {"squares": squares.round(3).tolist(), "mapped": mapped, "walls": mapped and bool(side)}
-    if mdp is not None and mapped and shown.policy is not None and not isinstance(mdp, RaggedMDP):
+    if mdp is not None and mapped and shown.policy is not None and rows_of(mdp).sizes.regular:
         arrows = _packed(headings(mdp, cell), np.arange(count), lambda number: number + 1, "u1")
         found |= {"headings": arrows, "numActions": mdp.num_actions}
     return found

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Int
 
-from hodojax.model.mdp import MDP
+from hodojax.model.mdp import MDP, rows_of
 
 _LONGEST = 1.6
 """In cells. A longer move is a jump or wraps round, and shows no direction."""
@@ -16,7 +16,7 @@ def headings(mdp: MDP, cell: float) -> Int[np.ndarray, "states actions"]:
     blocks it or it slips. Any other takes the direction of its own mean move.
     """
     places = np.asarray(mdp.positions, float) @ [1j, 1] / cell
-    ends = places if mdp.successors is None else places[np.asarray(mdp.successors)]
+    ends = places[np.asarray(rows_of(mdp).table().targets)]
     moves, chances = ends - places[:, None, None], np.asarray(mdp.probabilities)
     own, short = (chances * moves).sum(-1), (chances * moves * (abs(moves) < _LONGEST)).sum(-1)
     usual = short.mean(0)

@@ -5,10 +5,11 @@
 with some choice of c and γ, and every answer comes with a proven error bound.
 
 - `hitting`, `chance`, `discounted`, `evaluation`: the public functions.
+- `objectives`: what each of them does before and after the one solver. `graph` helps them.
 - `equation`: the equation and its residuals. `solver` solves and certifies it.
 - `refinement`: the enclosure that is used where residuals prove too little.
 - `components`: the sets of states in which one can circle for free.
 - `dispatch`: which of `solver` and its C++ twin runs, and on which devices.
-- `ragged`: a ragged model's question, posed on its narrow table.
+- `splitting`: the narrow table that `solver` makes of a ragged model.
 - `derivatives`: those of the solution, by the implicit function theorem.
 """

@@ -12,10 +12,11 @@ from hodojax._runtime.checks import check_flag
 from hodojax._runtime.devices import Devices
 from hodojax._runtime.results import result
 from hodojax.model.goals import Goals, checked_goals
-from hodojax.model.mdp import MDP
-from hodojax.model.ragged import compact, restricted
+from hodojax.model.mdp import MDP, rows_of
+from hodojax.model.rows import Rows
 from hodojax.planning.dispatch import placed, solved
-from hodojax.planning.equation import Objective, Problem
+from hodojax.planning.equation import Problem
+from hodojax.planning.objectives import CHANCE
 
 
 @result
@@ -51,7 +52,7 @@ def reach_probabilities(
         avoid: a boolean mask [S] of states in which a run fails, unless they belong to the goal.
         goals, tol, max_iterations, throw, devices: as in `hitting_costs`.
     """
-    mdp, throw = compact(mdp), check_flag(throw, "throw")
+    rows, throw = rows_of(mdp), check_flag(throw, "throw")
     if avoid is not None:
         mask = as_array(avoid, "avoid")
         if mask.dtype != bool or mask.shape != (mdp.num_states,):
@@ -59,22 +60,22 @@ def reach_probabilities(
                 f"avoid must be a boolean mask [{mdp.num_states}]; got {mask.dtype} of shape "
                 f"{mask.shape}."
             )
-        mdp = _stopping_at(mdp, mask)
-    problem = Problem(mdp, Discount.of(1.0, mdp.dtype, allow_one=True))
+        rows = _stopping_at(rows, mask)
+    problem = Problem(rows, Discount.of(1.0, mdp.dtype, allow_one=True))
     accuracy = Accuracy.of(tol, max_iterations, mdp.dtype)
-    given, mesh = placed(problem, checked_goals(mdp, goals), accuracy, devices)
+    given, mesh = placed(problem, checked_goals(rows, goals), accuracy, devices)
     found = _reach_probabilities(*given, mesh)
     return delivered(found, ("probability", "policy"), accuracy, throw, "the chances")
 
 
 @jax.jit
-def _stopping_at(mdp: MDP, avoid: Bool[Array, " states"]) -> MDP:
-    return restricted(mdp, lambda state, _: ~avoid[state])
+def _stopping_at(rows: Rows, avoid: Bool[Array, " states"]) -> Rows:
+    return rows.only(lambda state, _: ~avoid[state])
 
 
 @partial(jax.jit, static_argnames="mesh")
 def _reach_probabilities(
     problem: Problem, goals: Goals, accuracy: Accuracy, mesh: Mesh | None
 ) -> ReachProbabilities:
-    found = solved(problem, Objective.CHANCE, accuracy, goals, mesh=mesh)
+    found = solved(problem, CHANCE, accuracy, goals, mesh=mesh)
     return ReachProbabilities(*found[:3], accuracy.accepts(found.bound))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from hodojax._numerics.loops import iterate
-from hodojax._numerics.rows import sum_rows, take
+from hodojax._numerics.rows import product
 from hodojax.planning.equation import Equation, PerAction, PerState
 
 Group = Int[Array, " states"]
@@ -24,8 +24,7 @@ def end_components(equation: Equation) -> tuple[Group, Bool[Array, "states actio
     reaches them. Actions that cross between states which disagree are dropped, until none is left.
     """
     states, possible = jnp.arange(len(equation.price), dtype=jnp.int32), equation.weights > 0
-    targets = states if equation.successors is None else equation.successors
-    targets = jnp.broadcast_to(targets, possible.shape)
+    targets = jnp.broadcast_to(equation.successors, possible.shape)
 
     def prune(state: tuple[jax.Array, jax.Array]) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
         inside = state[1]
@@ -64,9 +63,7 @@ def steer(
 
     def extend(policy: jax.Array) -> tuple[jax.Array, jax.Array]:
         done = goal | (policy >= 0)
-        chance = equation.exit + sum_rows(
-            equation.weights, equation.successors, lambda w, s: w[..., None] * take(done, s)
-        )
+        chance = equation.exit + product(equation.weights, equation.successors, done)
         chance = jnp.where(allowed, chance, 0)
         fresh = ~done & (chance.max(1) > 0)
         return jnp.where(fresh, chance.argmax(1).astype(jnp.int32), policy), ~fresh.any()

@@ -17,7 +17,8 @@ from hodojax._runtime import tuning
 from hodojax._runtime.arrays import epsilon
 from hodojax._runtime.failure import nan_unless
 from hodojax._runtime.memory import block_size
-from hodojax.planning.equation import Objective, Problem
+from hodojax.planning.equation import Problem
+from hodojax.planning.objectives import CHANCE, SUCCESSOR, Objective
 
 Linear = Callable[[jax.Array], jax.Array]
 
@@ -39,7 +40,8 @@ def _(objective: Objective, primals: tuple, tangents: tuple) -> tuple[jax.Array,
     values = as_function_of(objective, *primals)
     num_goals, num_states = values.shape
     direct = num_goals * num_states**3 <= tuning.MOST_DIRECT_WORK * (32 if num_goals == 1 else 1)
-    row = num_states if direct else problem.mdp.probabilities.shape[-1]
+    entries = problem.rows.chain(policy[0]).targets.size
+    work = max(entries, direct * num_states**2) * values.dtype.itemsize
     # A failure reaches the derivative at both ends, so that forward and reverse mode both see it.
     solved = ~jnp.isnan(values).any()
     tangent = jax.tree.map(
@@ -50,7 +52,7 @@ def _(objective: Objective, primals: tuple, tangents: tuple) -> tuple[jax.Array,
         pair = problem._replace(chance=own[2]), tangent._replace(chance=own[3])
         return _change(objective, *pair, own[0], own[1], direct)
 
-    size = block_size(num_states * row * values.dtype.itemsize / 4, num_goals)
+    size = block_size(work / 4, num_goals)
     change = lax.map(one_goal, (values, policy, problem.chance, tangent.chance), batch_size=size)
     return values, nan_unless(solved, change)
 
@@ -63,47 +65,46 @@ def _change(
     policy: Int[Array, " states"],
     direct: bool,
 ) -> Float[Array, " states"]:
-    state, active = jnp.arange(len(values)), policy >= 0
-    active &= (objective != Objective.CHANCE) | (values < 1)
-    rows = state, jnp.maximum(policy, 0)
-    successors = state if problem.mdp.successors is None else problem.mdp.successors[rows]
+    active = (policy >= 0) & ((objective is not CHANCE) | (values < 1))
+    policy = jnp.maximum(policy, 0)
+    choices, here, there, _, total = problem.rows.chain(policy)
     known = jnp.where(jnp.isfinite(values), values, 0)
     # A cost has no finite derivative in a chance of moving to an infinite one, so that is left out.
-    finite = active[:, None] & jnp.isfinite(values)[successors]
-    counts = finite & (successors != state[:, None])
+    finite = active[here] & jnp.isfinite(values)[there]
+    counts = finite & (there != here)
 
     def steps(values: jax.Array) -> jax.Array:
-        return jnp.where(counts, values[successors] - values[:, None], 0)
+        return jnp.where(counts, values[there] - values[here], 0)
 
     def residual(problem: Problem, values: jax.Array, steps: jax.Array) -> jax.Array:
         """From the rows as given, so that their empty entries have derivatives too."""
-        mdp, p = problem.mdp, problem.mdp.probabilities[rows]
-        paid = jnp.where(
-            active, (mdp.rewards if objective == Objective.VALUE else mdp.costs)[rows], 0
-        )
-        if objective == Objective.SUCCESSOR:
-            decay = problem.discount.decay
-            growth = jnp.expm1(jnp.minimum(-decay * (paid[:, None] + steps), 80))
-            return -(p * jnp.where(finite, growth, -1)).sum(1) / decay
-        paid *= (objective != Objective.CHANCE) * (1 if problem.chance is None else problem.chance)
-        gamma, complement = (x[rows] for x in problem.discounts(objective))
-        return gamma * (p * steps).sum(1) + p.sum(1) * (paid - complement * values)
+        p, (gamma, complement) = problem.rows.chain(policy).probabilities, problem.discount
+        if objective is SUCCESSOR:
+            spent = problem.durations[choices]  # type: ignore[index]
+            growth = jnp.expm1(jnp.minimum(-problem.discount.decay * (spent[here] + steps), 80))
+            return -total(p * jnp.where(finite, growth, -1)) / problem.discount.decay
+        paid = jnp.where(active, problem.rows.costs[choices], 0)
+        paid *= 1 if problem.chance is None else problem.chance
+        return gamma * total(p * steps) + total(p) * (paid - complement * values)
 
-    total = jax.grad(lambda *given: residual(problem, *given).sum(), (0, 1))
-    own, weights = total(known, steps(known))
-    leaving = lax.stop_gradient(jnp.where(active, jnp.where(counts, weights, 0).sum(1) - own, 1))
+    slopes = jax.grad(lambda *given: residual(problem, *given).sum(), (0, 1))
+    own, weights = slopes(known, steps(known))
+    leaving = lax.stop_gradient(jnp.where(active, total(jnp.where(counts, weights, 0)) - own, 1))
 
     def system(x: jax.Array) -> jax.Array:
-        return jnp.where(active, -((weights * steps(x)).sum(1) + own * x) / leaving, x)
+        return jnp.where(active, -(total(weights * steps(x)) + own * x) / leaving, x)
 
     push = jax.jvp(lambda given: residual(given, known, steps(known)), (problem,), (tangent,))[1]
-    solve = _factorise if direct else sum_series
+    solve = partial(_factorise, there.size) if direct else sum_series
     return lax.custom_linear_solve(system, jnp.where(active, push / leaving, 0), solve, solve)
 
 
-def _factorise(system: Linear, b: jax.Array) -> jax.Array:
+def _factorise(entries: int, system: Linear, b: jax.Array) -> jax.Array:
     """LU, refined against `system`, whose differences keep a rare exit that the matrix rounds."""
-    factors = jax.scipy.linalg.lu_factor(jax.vmap(system, 1, 1)(jnp.eye(len(b), dtype=b.dtype)))
+    columns = lax.map(
+        system, jnp.eye(len(b), dtype=b.dtype), batch_size=block_size(entries / 64, len(b))
+    )
+    factors = jax.scipy.linalg.lu_factor(columns.T)
 
     def refine(state: tuple) -> tuple[tuple, jax.Array]:
         step = jax.scipy.linalg.lu_solve(factors, b - system(state[0]))

@@ -4,16 +4,18 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, ScalarLike
 
 from hodojax._numerics.bounds import Accuracy, Discount, delivered
-from hodojax._runtime.arrays import epsilon
+from hodojax._runtime.arrays import epsilon, has_bits
 from hodojax._runtime.checks import check_flag
 from hodojax._runtime.results import result
-from hodojax.model.mdp import MDP
-from hodojax.model.ragged import RaggedMDP, compact, per_choice, refuse_dead_ends
+from hodojax.model.mdp import MDP, rows_of
+from hodojax.model.rows import Rows
 from hodojax.planning.dispatch import solved
-from hodojax.planning.equation import Objective, Problem
+from hodojax.planning.equation import Problem
+from hodojax.planning.objectives import VALUE
 
 _MOST_PADDED_Q = 2**23
 
@@ -53,35 +55,37 @@ def value_iteration(
             beyond 1e-3 of the largest |value|.
         max_iterations, throw: as in `hitting_costs`.
     """
-    mdp, throw = compact(mdp), check_flag(throw, "throw")
+    rows, throw = rows_of(mdp), check_flag(throw, "throw")
     discount = Discount.of(gamma, mdp.dtype, allow_one=False)
     accuracy = Accuracy.of(tol, max_iterations, mdp.dtype)
     message = "Every action at {place} is unavailable; give it one that stays and pays 0."
-    refuse_dead_ends(mdp, message)
-    found = solve_values(mdp, discount, accuracy)
+    rows.refuse_dead_ends(message)
+    found = solve_values(rows, discount, accuracy)
     return delivered(found, ("value", "q", "policy"), accuracy, throw, "the values")
 
 
 @partial(jax.jit, static_argnames="roundings")
-def solve_values(mdp: MDP, discount: Discount, accuracy: Accuracy, roundings: int = 0) -> Values:
+def solve_values(rows: Rows, discount: Discount, accuracy: Accuracy, roundings: int = 0) -> Values:
     """`value_iteration` for checked arguments, as if `throw` were false."""
-    no_goal = jnp.zeros((1, mdp.num_states), bool)
-    found = solved(Problem(mdp, discount), Objective.VALUE, accuracy, no_goal, roundings=roundings)
-    *_, paid, costs = per_choice(mdp)
-    value, rewards = found.values[0], abs(paid).max(where=costs < jnp.inf, initial=0)
+    no_goal, available = jnp.zeros((1, rows.num_states), bool), rows.costs < jnp.inf
+    found = solved(Problem(rows, discount), VALUE, accuracy, no_goal, roundings=roundings)
+    cost = found.values[0]
+    # Where nothing pays the values are exactly 0, and otherwise some may have underflowed.
+    idle = ~jnp.any(has_bits(rows.rewards) & available) & ~jnp.isnan(cost).any()
+    value = jax.lax.stop_gradient(jnp.where(idle, cost, 0)) - cost
+    bound = jnp.where(idle, 0, found.bound + 2 * np.finfo(rows.dtype).tiny / discount.complement)
     # Where every penalty can be avoided, the values are 0 and give no scale.
-    scale = jnp.maximum(abs(value).max(), epsilon(mdp.dtype) ** 2 * rewards)
-    q, converged = action_values(mdp, value, discount), accuracy.accepts(found.bound, scale)
-    return Values(value, q, found.policy[0], found.bound, converged)
+    rewards = abs(rows.rewards).max(where=available, initial=0)
+    scale = jnp.maximum(abs(value).max(), epsilon(rows.dtype) ** 2 * rewards)
+    q = action_values(rows, value, discount)
+    return Values(value, q, found.policy[0], bound, accuracy.accepts(bound, scale))
 
 
 def action_values(
-    mdp: MDP, value: Float[Array, " states"], discount: Discount
+    rows: Rows, value: Float[Array, " states"], discount: Discount
 ) -> Float[Array, "states actions"]:
     """Q for acting once and then earning `value`."""
-    if isinstance(mdp, RaggedMDP):
-        most = max(_MOST_PADDED_Q, 4 * len(mdp.choices.costs))
-        if mdp.num_states * mdp.num_actions > most:
-            return None  # type: ignore[return-value]
-    q = mdp.rewards + discount.gamma * mdp.expect(value)
-    return jnp.where(jnp.isfinite(mdp.costs), q, -jnp.inf)
+    if rows.num_states * rows.num_actions > max(_MOST_PADDED_Q, 4 * rows.costs.size):
+        return None  # type: ignore[return-value]
+    q = rows.padded("rewards") + discount.gamma * rows.expect(value)
+    return jnp.where(jnp.isfinite(rows.padded("costs")), q, -jnp.inf)

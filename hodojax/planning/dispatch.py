@@ -14,8 +14,8 @@ from hodojax._runtime.devices import WHOLE, Devices, mesh_of, put, spread
 from hodojax.model.goals import Goals
 from hodojax.planning import solver
 from hodojax.planning.derivatives import as_function_of
-from hodojax.planning.equation import Objective, Problem, Solution
-from hodojax.planning.ragged import narrowed, restored
+from hodojax.planning.equation import Problem, Solution
+from hodojax.planning.objectives import Objective
 
 
 def placed(
@@ -23,7 +23,7 @@ def placed(
 ) -> tuple[tuple[Problem, Goals, Accuracy], Mesh | None]:
     """The arguments on the devices that are to share the goals, and their mesh if there is one."""
     given = problem, goals, accuracy
-    large = problem.mdp.num_states * len(goals) >= tuning.LEAST_PAIRS_TO_SPREAD
+    large = problem.rows.num_states * len(goals) >= tuning.LEAST_PAIRS_TO_SPREAD
     if devices is None and large and jax.local_device_count() > 1 and is_eager(given):
         devices = jax.local_devices()
     if devices is None:
@@ -42,11 +42,10 @@ def solved(
     mesh: Mesh | None = None,
 ) -> Solution:
     """The solution, with its derivative. Call this inside `jit`."""
-    mdp, (problem, goals, more) = problem.mdp, narrowed(problem, objective, goals)
-    given = *jax.lax.stop_gradient((problem, goals, accuracy)), objective, roundings + more
+    problem = objective.posed(problem)
+    given = *jax.lax.stop_gradient((problem, goals, accuracy)), objective, roundings
     found = _solve(*given) if mesh is None else _spread(*given, mesh)
-    values = as_function_of(objective, problem, found.values, found.policy)
-    return restored(mdp, found._replace(values=values))
+    return found._replace(values=as_function_of(objective, problem, found.values, found.policy))
 
 
 def _solve(
@@ -55,9 +54,9 @@ def _solve(
     definition, kernel = (
         partial(way, objective=objective, roundings=roundings) for way in (solver.solve, natively)
     )
-    mdp = problem.mdp
-    dense = mdp.successors is None and mdp.num_states > tuning.LARGEST_NATIVE_MATRIX
-    if dense or 2 * mdp.probabilities.size >= 2**31:  # The twin counts entries in 32 bits.
+    rows = problem.rows
+    dense = rows.is_matrix and rows.num_states > tuning.LARGEST_NATIVE_MATRIX
+    if dense or 2 * rows.probabilities.size >= 2**31:  # The twin counts entries in 32 bits.
         return definition(problem, goals, accuracy)
     return twins.twin(definition, kernel, problem, goals, accuracy)
 
@@ -66,22 +65,22 @@ def natively(
     problem: Problem, goals: Goals, accuracy: Accuracy, objective: Objective, roundings: int
 ) -> Solution:
     """`solver.solve`, by `_kernels/planner.cc`."""
-    mdp, shape = problem.mdp, (len(goals), problem.mdp.num_states)
-    successors, absent = mdp.successors, np.zeros(0, mdp.dtype)
-    if successors is None:
-        successors = jax.lax.broadcasted_iota(np.int32, mdp.probabilities.shape, 2)
+    mdp, shape = problem.rows, (len(goals), problem.rows.num_states)
+    absent = np.zeros(0, mdp.dtype)
     kinds = (shape, mdp.dtype), (shape, np.int32), ((), mdp.dtype), ((), np.int32)
     found = twins.call("hodojax_plan", [jax.ShapeDtypeStruct(*kind) for kind in kinds])(
-        successors,
+        *mdp.starts(),
+        jnp.broadcast_to(mdp.targets, mdp.probabilities.shape).ravel(),
         mdp.probabilities,
-        mdp.rewards,
         mdp.costs,
         absent if problem.durations is None else problem.durations,
         goals,
         absent if problem.chance is None else problem.chance,
         jnp.array([*problem.discount, accuracy.tol, problem.chance_bound], mdp.dtype),
         accuracy.max_iterations,
-        objective=np.int64(objective),
+        objective=np.int64(objective.code),
+        actions=np.int64(mdp.num_actions),
+        width=np.int64(mdp.width),
         roundings=np.int64(roundings),
         aim=np.float64(default_aim(mdp.num_states, mdp.dtype)),
     )

@@ -7,54 +7,45 @@ Self-loops are divided out: an action is repeated until it leaves the state. A d
 few gathers of whole rows.
 """
 
-import enum
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from hodojax._numerics.bounds import Discount, power_of_two
-from hodojax._numerics.rows import roundings, sum_rows, take
+from hodojax._numerics.bounds import Discount
+from hodojax._numerics.rows import as_matrix, product, roundings, sum_rows, take, total
 from hodojax._runtime.arrays import epsilon
 from hodojax.model.checks import least_probability
-from hodojax.model.mdp import MDP
+from hodojax.model.rows import Rows
 
 PerState = Float[Array, "states goals"]
 PerAction = Float[Array, "states actions goals"]
-
-
-class Objective(enum.IntEnum):
-    """What is minimised. Only `VALUE` has an absolute error bound."""
-
-    COST = 0  # The expected cost.
-    VALUE = 1  # Minus the discounted reward. There is no goal.
-    CHANCE = 2  # Minus the chance of arriving: nothing costs, and a goal is worth −1.
-    SUCCESSOR = 3  # The same, where an action discounts by γ to the power of its cost.
+StateMask = Bool[Array, "states goals"]
 
 
 class Problem(NamedTuple):
     """A question for the planner.
 
     Attributes:
-        durations: the power of γ that each action discounts by, if that is not 1.
+        durations: the power of γ that each choice discounts by, if that is not 1.
         chance, chance_bound: the best chance of arriving, to condition the costs on. The answer is
             then that chance times the cost of the runs that arrive.
+        suspect: whether the rows were derived from some that were raised to the least probability.
     """
 
-    mdp: MDP
+    rows: Rows
     discount: Discount
-    durations: Float[Array, "states actions"] | None = None
+    durations: Float[Array, "..."] | None = None
     chance: Float[Array, "goals states"] | None = None
     chance_bound: Float[Array, ""] | float = 0.0
+    suspect: Bool[Array, ""] | bool = False
 
-    def discounts(self, objective: Objective) -> Discount:
-        """Each action's own."""
-        durations = self.mdp.costs if objective == Objective.SUCCESSOR else self.durations
-        if durations is None:
-            return Discount(*(jnp.broadcast_to(x, self.mdp.costs.shape) for x in self.discount))
+    def discounts(self) -> Discount:
+        """Each choice's own."""
+        if (durations := self.durations) is None:
+            return Discount(*(jnp.broadcast_to(x, self.rows.costs.shape) for x in self.discount))
         exponent = jnp.where(durations > 0, -self.discount.decay * durations, 0)
         least = jnp.where(self.discount.gamma > 0, least_probability(exponent.dtype), 0)
         return Discount(jnp.maximum(jnp.exp(exponent), least), -jnp.expm1(exponent))
@@ -69,10 +60,18 @@ class Solution(NamedTuple):
     sweeps: Int[Array, ""]
 
 
+class Estimate(NamedTuple):
+    """The same for a block of goals, as the solver lays it out."""
+
+    values: PerState
+    policy: Int[Array, "states goals"]
+    bound: Float[Array, " goals"]
+
+
 class Equation(NamedTuple):
     """The coefficients. `weights` and `exit` sum to 1 along each row."""
 
-    successors: Int[Array, "states actions width"] | None  # None for a matrix.
+    successors: Int[Array, "*rows width"]
     weights: Float[Array, "states actions width"]
     exit: Float[Array, "states actions 1"]
     price: Float[Array, "states actions 1"]  # inf if the action is unavailable or never leaves.
@@ -86,13 +85,13 @@ class Equation(NamedTuple):
 
     def backup(self, values: PerState) -> PerState:
         """The right-hand side, for finite values."""
-        if self.successors is None:
-            ahead = jnp.matmul(self.weights, values, precision="highest")
-        else:
-            ahead = sum_rows(
-                self.weights, self.successors, lambda w, s: w[..., None] * take(values, s)
-            )
-        return (self.cost + ahead).min(1)
+        return (self.cost + product(self.weights, self.successors, values)).min(1)
+
+    def matrix(self, choice: Int[Array, " states"]) -> Float[Array, "states states"]:
+        """The weights of one state × actions + action for each state."""
+        rows = jnp.divmod(choice, self.price.shape[1])
+        successors = self.successors[rows[: self.successors.ndim - 1]]
+        return as_matrix(self.weights[rows], successors, len(choice))
 
     def gaps(self, *parts: PerState) -> tuple[PerAction, PerAction]:
         """Each action's residual at the unrounded sum of `parts`, and a bound on its rounding.
@@ -118,52 +117,41 @@ def huge_cost(dtype: np.dtype) -> float:
     return 5e22 if dtype == np.float32 else 3e184
 
 
-def scales(mdp: MDP, objective: Objective) -> tuple[jax.Array, jax.Array]:
-    """A power of two near the least cost or the largest reward, and its exact reciprocal."""
-    available = mdp.costs < jnp.inf
-    if objective == Objective.VALUE:
-        return power_of_two(abs(mdp.rewards).max(where=available, initial=0))
-    positive = available & (mdp.costs > 0) & (objective == Objective.COST)
-    return power_of_two(mdp.costs.min(where=positive, initial=jnp.inf))
+def was_raised(probabilities: jax.Array) -> Bool[Array, ""]:
+    """Whether any may stand for one that was too small to store."""
+    return jnp.any(
+        (probabilities > 0) & (probabilities <= 1.01 * least_probability(probabilities.dtype))
+    )
 
 
 def equation_of(
-    problem: Problem, objective: Objective, earlier: int, group: Int[Array, " states"]
+    problem: Problem, shrink: jax.Array, earlier: int, group: Int[Array, " states"]
 ) -> Equation:
-    """The equation, in the units of `scales`. A move within a `group` counts as a self-loop.
+    """The equation of a table, with its costs times `shrink`. A move within a `group` stays put.
 
     `earlier` counts the roundings in the model's own coefficients, if it was derived from another.
     """
-    mdp, (gamma, complement) = problem.mdp, problem.discounts(objective)
-    successors = mdp.successors
-    if successors is not None:
-        successors = jnp.clip(successors, 0, mdp.num_states - 1)
-    stays = (group if successors is None else take(group, successors)) == group[:, None, None]
+    mdp, (gamma, complement) = problem.rows, problem.discounts()
+    successors = jnp.clip(mdp.targets, 0, mdp.num_states - 1)
+    stays = take(group, successors) == group[:, None, None]
     possible = ~stays & (mdp.probabilities > 0) & (gamma[..., None] > 0)
     moving = jnp.maximum(gamma[..., None] * mdp.probabilities, np.finfo(mdp.dtype).tiny)
     moving = jnp.where(possible, moving, 0)
-    total = sum_rows(mdp.probabilities, None, lambda p, _: p)
+    whole = total(mdp.probabilities)
     # The chance of leaving is a sum. One minus the chance of staying would lose a rare success.
-    leaving = moving.sum(-1) + complement * total
+    leaving = moving.sum(-1) + complement * whole
     usable = (leaving > 0) & (mdp.costs < jnp.inf)
     repeats = jnp.where(usable, 1 / jnp.where(usable, leaving, 1), 0)
-    paid = {Objective.COST: mdp.costs, Objective.VALUE: -mdp.rewards}.get(objective, 0)
-    price = paid * scales(mdp, objective)[1] * total * repeats
+    price = mdp.costs * shrink * whole * repeats
     price = jnp.where(usable, jnp.minimum(price, huge_cost(mdp.dtype)), jnp.inf)
     # A term passes through 3 roundings in its weight, 2 in its difference, 1 in the product, those
     # of the row's sum and 2 additions. One more covers second-order terms, and 8 a discount that is
     # a power. `repeats` is a factor of the whole gap, so its division need not be exact.
-    is_power = objective == Objective.SUCCESSOR or problem.durations is not None
-    count = roundings(moving.shape[-1]) + 9 + 8 * is_power + earlier
+    count = roundings(mdp.width) + 9 + 8 * (problem.durations is not None) + earlier
     return Equation(
         successors,
         moving * repeats[..., None],
-        (complement * total * repeats)[..., None],
+        (complement * whole * repeats)[..., None],
         price[..., None],
         count * epsilon(mdp.dtype) / 2,
     )
-
-
-def has_bits(array: jax.Array) -> Bool[Array, "..."]:
-    """Which entries are not 0. A comparison would not do, as XLA reads subnormal numbers as 0."""
-    return lax.bitcast_convert_type(array, f"uint{8 * array.dtype.itemsize}") << 1 != 0

@@ -6,18 +6,19 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, ScalarLike
 
 from hodojax._numerics.bounds import Accuracy, Discount, delivered
-from hodojax._runtime.arrays import Numbers, epsilon
+from hodojax._runtime.arrays import Numbers, epsilon, has_bits
 from hodojax._runtime.checks import check_flag
 from hodojax._runtime.failure import nan_unless
 from hodojax._runtime.memory import block_size
 from hodojax._runtime.results import result
 from hodojax.model.goals import Goals, checked_goals
-from hodojax.model.mdp import MDP
+from hodojax.model.mdp import MDP, rows_of
 from hodojax.model.policies import check_policy, follow, is_mixed, mixing_roundings
-from hodojax.model.ragged import compact, is_valid_model, refuse_dead_ends, refuse_negative_costs
+from hodojax.model.rows import Rows
 from hodojax.planning.discounted import action_values, solve_values
 from hodojax.planning.dispatch import solved
-from hodojax.planning.equation import Objective, Problem, Solution, has_bits
+from hodojax.planning.equation import Problem, Solution
+from hodojax.planning.objectives import COST
 
 
 @result
@@ -55,13 +56,13 @@ def policy_costs(
     depends on the goal. The action -1 gives up. Giving up, or an unavailable action, costs `inf`.
     The other arguments are those of `hitting_costs`.
     """
-    mdp, throw = compact(mdp), check_flag(throw, "throw")
-    refuse_negative_costs(mdp)
-    targets = checked_goals(mdp, goals)
-    actions = check_policy(mdp, policy, num_goals=len(targets))
+    rows, throw = rows_of(mdp), check_flag(throw, "throw")
+    rows.refuse_negative_costs()
+    targets = checked_goals(rows, goals)
+    actions = check_policy(rows, policy, num_goals=len(targets))
     discount = Discount.of(gamma, mdp.dtype, allow_one=True)
     accuracy = Accuracy.of(tol, max_iterations, mdp.dtype)
-    found = _costs(mdp, actions, targets, discount, accuracy)
+    found = _costs(rows, actions, targets, discount, accuracy)
     return delivered(found, ("cost",), accuracy, throw, "the policy's costs")
 
 
@@ -79,22 +80,22 @@ def policy_values(
     `policy` is integer actions [S] or float probabilities [S, A]. The other arguments are those of
     `value_iteration`.
     """
-    mdp, throw = compact(mdp), check_flag(throw, "throw")
-    actions = check_policy(mdp, policy)
+    rows, throw = rows_of(mdp), check_flag(throw, "throw")
+    actions = check_policy(rows, policy)
     discount = Discount.of(gamma, mdp.dtype, allow_one=False)
     accuracy = Accuracy.of(tol, max_iterations, mdp.dtype)
-    refuse_dead_ends(follow(mdp, actions), "The policy takes an unavailable action at {place}.")
-    found = _values(mdp, actions, discount, accuracy)
+    follow(rows, actions).refuse_dead_ends("The policy takes an unavailable action at {place}.")
+    found = _values(rows, actions, discount, accuracy)
     return delivered(found, ("value", "q"), accuracy, throw, "the policy's values")
 
 
 @jax.jit
 def _costs(
-    mdp: MDP, policy: jax.Array, goals: Goals, discount: Discount, accuracy: Accuracy
+    mdp: Rows, policy: jax.Array, goals: Goals, discount: Discount, accuracy: Accuracy
 ) -> PolicyCosts:
     def solve(policy: jax.Array, goals: Goals) -> Solution:
         chain, extra = Problem(follow(mdp, policy), discount), mixing_roundings(mdp, policy)
-        return solved(chain, Objective.COST, accuracy, goals, roundings=extra)
+        return solved(chain, COST, accuracy, goals, roundings=extra)
 
     if policy.ndim == 1 + is_mixed(policy):
         found = solve(policy, goals)
@@ -102,15 +103,15 @@ def _costs(
         size = block_size(max(leaf.nbytes for leaf in jax.tree.leaves(mdp)), len(goals))
         found = jax.lax.map(lambda own: solve(*own), (policy, goals[:, None]), batch_size=size)
     cost, bound = found.values.reshape(len(goals), -1), found.bound.max()
-    return nan_unless(is_valid_model(mdp), PolicyCosts(cost, bound, accuracy.accepts(bound)))
+    return nan_unless(mdp.is_valid(), PolicyCosts(cost, bound, accuracy.accepts(bound)))
 
 
 @jax.jit
-def _values(mdp: MDP, policy: jax.Array, discount: Discount, accuracy: Accuracy) -> PolicyValues:
+def _values(mdp: Rows, policy: jax.Array, discount: Discount, accuracy: Accuracy) -> PolicyValues:
     found = solve_values(follow(mdp, policy), discount, accuracy, mixing_roundings(mdp, policy))
     bound, converged = found.error_bound, found.converged
     if is_mixed(policy):  # Mixing rounds each reward, and rewards that cancel leave only that.
-        size = (policy * abs(mdp.rewards)).sum(1).max()
+        size = (policy * abs(mdp.padded("rewards"))).sum(1).max()
         underflow = jnp.where(has_bits(mdp.rewards).any(), np.finfo(mdp.dtype).tiny, 0)
         error = (mdp.num_actions + 3) * (epsilon(mdp.dtype) * size + underflow)
         bound += error / discount.complement
@@ -118,5 +119,5 @@ def _values(mdp: MDP, policy: jax.Array, discount: Discount, accuracy: Accuracy)
             bound, jnp.maximum(abs(found.value).max(), size / discount.complement)
         )
     q = action_values(mdp, found.value, discount)
-    valid = is_valid_model(mdp, adds_costs=False)
+    valid = mdp.is_valid(adds_costs=False)
     return nan_unless(valid, PolicyValues(found.value, q, bound, converged))

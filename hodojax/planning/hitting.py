@@ -16,11 +16,11 @@ from hodojax._runtime.failure import nan_unless
 from hodojax._runtime.memory import require_memory
 from hodojax._runtime.results import result
 from hodojax.model.goals import Goals, checked_goals
-from hodojax.model.mdp import MDP, dynamics, is_valid, unchecked
-from hodojax.model.ragged import compact, refuse_negative_costs
+from hodojax.model.mdp import MDP, rows_of
+from hodojax.model.rows import Rows
 from hodojax.planning.dispatch import placed, solved
-from hodojax.planning.equation import Objective, Problem, Solution
-from hodojax.planning.ragged import narrowed, restored
+from hodojax.planning.equation import Problem, Solution
+from hodojax.planning.objectives import CHANCE, COST, SUCCESSOR
 
 Kind = Literal["expected", "given-arrival", "successor", "luckiest"]
 
@@ -77,16 +77,16 @@ def hitting_costs(
         devices: those to split the goals over. By default a large job outside `jit` uses all of
             this host's. If they span hosts, each host makes the same call.
     """
-    mdp, throw = compact(mdp), check_flag(throw, "throw")
+    rows, throw = rows_of(mdp), check_flag(throw, "throw")
     check_choice(kind, "kind", get_args(Kind))
-    refuse_negative_costs(mdp)
+    rows.refuse_negative_costs()
     if kind == "successor":
         check_scalar(gamma, 'For kind="successor", gamma', 0, 1, "()")
     if kind == "given-arrival" and (is_traced(gamma) or gamma != 1):
         raise ValueError('kind="given-arrival" is not discounted; leave gamma out.')
-    problem = Problem(mdp, Discount.of(gamma, mdp.dtype, allow_one=True))
+    problem = Problem(rows, Discount.of(gamma, mdp.dtype, allow_one=True))
     accuracy = Accuracy.of(tol, max_iterations, mdp.dtype)
-    given, mesh = placed(problem, checked_goals(mdp, goals), accuracy, devices)
+    given, mesh = placed(problem, checked_goals(rows, goals), accuracy, devices)
     found = _hitting_costs(*given, kind, mesh)
     return delivered(found, ("cost", "policy"), accuracy, throw, "the hitting costs")
 
@@ -100,53 +100,34 @@ def goal_q_values(
     that `cost` was computed with. If several states cost 0, those with a free way to go on may not
     be goals, so their other actions keep their costs.
     """
-    mdp, costs = dynamics(mdp), as_array(cost, "cost")
-    refuse_negative_costs(mdp)
+    rows, costs = rows_of(mdp).table(), as_array(cost, "cost")
+    rows.refuse_negative_costs()
     check_shape(costs, "cost [goals, states]", (None, mdp.num_states))
     size = costs.size * mdp.num_actions * mdp.dtype.itemsize
     require_memory(size, f"Q-values for {len(costs):,} goals", "Pass fewer rows of cost.")
-    return _q_values(mdp, costs, Discount.of(gamma, mdp.dtype, allow_one=True))
+    return _q_values(rows, costs, Discount.of(gamma, mdp.dtype, allow_one=True))
 
 
 @partial(jax.jit, static_argnames=("kind", "mesh"))
 def _hitting_costs(
     problem: Problem, goals: Goals, accuracy: Accuracy, kind: Kind, mesh: Mesh | None
 ) -> HittingCosts:
-    mdp, (problem, goals, roundings) = problem.mdp, narrowed(problem, Objective.COST, goals)
-    solve = partial(solved, goals=goals, roundings=roundings, mesh=mesh)
-    if kind == "expected":
-        found = solve(problem, Objective.COST, accuracy)
-    elif kind == "successor":
-        gamma = nan_unless(
-            (problem.discount.gamma > 0) & (problem.discount.complement > 0), problem.discount
-        )
-        found = solve(problem._replace(discount=gamma), Objective.SUCCESSOR, accuracy)
-    elif kind == "luckiest":
-        found = solve(_with_luck(problem), Objective.COST, accuracy)
-        found = found._replace(policy=found.policy // problem.mdp.probabilities.shape[-1])
-    else:
+    solve = partial(solved, goals=goals, mesh=mesh)
+    if kind == "luckiest":
+        found = _luckiest(problem, accuracy, solve)
+    elif kind == "given-arrival":
         found = _given_arrival(problem, accuracy, solve)
-    found = restored(mdp, found)
+    else:
+        found = solve(problem, SUCCESSOR if kind == "successor" else COST, accuracy)
     return HittingCosts(*found[:3], accuracy.accepts(found.bound), found.sweeps)
 
 
-def _with_luck(problem: Problem) -> Problem:
+def _luckiest(problem: Problem, accuracy: Accuracy, solve: partial[Solution]) -> Solution:
     """The deterministic problem in which each possible outcome is an action of its own."""
-    mdp, rows = problem.mdp, problem.mdp.probabilities
-
-    def each(per_action: jax.Array) -> jax.Array:
-        return jnp.broadcast_to(per_action, rows.shape).reshape(len(rows), -1)
-
-    costs = nan_unless(is_valid(mdp), each(jnp.where(rows > 0, mdp.costs[..., None], jnp.inf)))
-    targets = each(
-        jnp.arange(len(rows), dtype=jnp.int32) if mdp.successors is None else mdp.successors
-    )
-    lucky = unchecked(
-        targets[..., None], jnp.ones_like(costs)[..., None], jnp.zeros_like(costs), costs
-    )
-    return problem._replace(
-        mdp=lucky, durations=jax.tree.map(lambda x: each(x[..., None]), problem.durations)
-    )
+    lucky, actions_of = problem.rows.outcomes()
+    lucky = lucky.having(costs=nan_unless(problem.rows.is_valid(), lucky.costs))
+    found = solve(problem._replace(rows=lucky), COST, accuracy)
+    return found._replace(policy=actions_of(found.policy))
 
 
 def _given_arrival(problem: Problem, accuracy: Accuracy, solve: partial[Solution]) -> Solution:
@@ -155,11 +136,11 @@ def _given_arrival(problem: Problem, accuracy: Accuracy, solve: partial[Solution
     This solves the model reweighted by x(s′)/x(s) (Teichteil-Königsbuch, 2012; Trevizan,
     Teichteil-Königsbuch and Thiébaux, 2017) without building it.
     """
-    eps = epsilon(problem.mdp.dtype)
+    eps = epsilon(problem.rows.dtype)
     tightest = accuracy._replace(tol=jnp.full_like(accuracy.tol, 32 * eps))  # It decides the ties.
-    chance = solve(problem, Objective.CHANCE, tightest)
+    chance = solve(problem, CHANCE, tightest)
     problem = problem._replace(chance=chance.values, chance_bound=chance.bound)
-    found = solve(problem, Objective.COST, accuracy._replace(tol=accuracy.tol / 2))
+    found = solve(problem, COST, accuracy._replace(tol=accuracy.tol / 2))
     lost = chance.values == 0
     cost = jnp.where(lost, jnp.inf, found.values / jnp.where(lost, 1, chance.values))
     error = found.bound + 2 * chance.bound + 3 * eps
@@ -169,7 +150,7 @@ def _given_arrival(problem: Problem, accuracy: Accuracy, solve: partial[Solution
 
 
 @jax.jit
-def _q_values(mdp: MDP, cost: jax.Array, discount: Discount) -> jax.Array:
+def _q_values(mdp: Rows, cost: jax.Array, discount: Discount) -> jax.Array:
     ahead = mdp.expect(cost)
     lost = jnp.isinf(ahead)  # Kept out, so that neither γ = 0 nor a derivative meets 0 × inf.
     ahead = jnp.where(
@@ -178,4 +159,4 @@ def _q_values(mdp: MDP, cost: jax.Array, discount: Discount) -> jax.Array:
     q, arrived = 0 - (mdp.costs + ahead), cost == 0
     arrived &= (arrived.sum(1, keepdims=True) == 1) | (q.max(-1) < 0)
     q = jnp.where(arrived[..., None], 0, q)
-    return nan_unless(is_valid(mdp) & (discount.gamma >= 0) & (discount.complement >= 0), q)
+    return nan_unless(mdp.is_valid() & (discount.gamma >= 0) & (discount.complement >= 0), q)

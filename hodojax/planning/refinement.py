@@ -8,7 +8,7 @@ only lower lies above the solution, and one that it can only raise lies below, a
 value iteration (Hartmanns and Kaminski, 2020).
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -21,15 +21,9 @@ from hodojax._numerics.loops import choose, iterate, when
 from hodojax._runtime.arrays import epsilon
 from hodojax._runtime.memory import block_size, device_bytes
 from hodojax.planning.components import least_in_group
-from hodojax.planning.equation import Equation, Objective, PerState
+from hodojax.planning.equation import Equation, Estimate, PerState
 
 _POLICY_STEPS = 100
-
-
-class Estimate(NamedTuple):
-    values: PerState
-    policy: Int[Array, "states goals"]
-    bound: Float[Array, " goals"]
 
 
 def worst(errors: PerState, active: Bool[Array, "states goals"]) -> Float[Array, " goals"]:
@@ -52,8 +46,7 @@ def enclose(
     group: Int[Array, " states"],
     estimate: Estimate,
     active: Bool[Array, "states goals"],
-    objective: Objective,
-    decay: jax.Array,
+    read: Callable[..., tuple[PerState, PerState]],
     aim: jax.Array,
     sweeps: jax.Array,
     accuracy: Accuracy,
@@ -61,7 +54,7 @@ def enclose(
     """A better estimate for the goals that miss `aim`, after `sweeps` and then policy steps.
 
     A `group` of states shares one value, and the policy names an action only in the state by which
-    it is left. For the two objectives of chance, the values end as the answers themselves.
+    it is left. The values end as the answers that the objective will `read` from them.
     """
     num_states, num_goals = active.shape
     eps, dtype = epsilon(estimate.values.dtype), estimate.values.dtype
@@ -99,21 +92,13 @@ def enclose(
     half = ((upper - lower) + (upper_low - lower_low)) / 2
     values = lower + (lower_low + half)
     error = abs(half) * (1 + 2 * eps) + eps * abs(lower_low)
-    if objective == Objective.SUCCESSOR:  # The rest of the sum counts, as the log may be near 0.
-        error /= (-values - error) * decay
-        values = -(jnp.log(-values) + (lower_low + half - (values - lower)) / values) / decay
-    if objective == Objective.CHANCE:  # Only a state that is sure to arrive gets exactly 1.
-        values = jnp.minimum(-values, 1 - eps / 2)
-    error += eps * abs(values) * (16 if objective == Objective.SUCCESSOR else 1)
-    if objective != Objective.VALUE:
-        error = jnp.where((error >= 0) & (values > error), error / (values - error), jnp.inf)
+    values, error = read(values, lower_low + half - (values - lower), error)
     bound = jnp.where(holds.reshape(2, -1).all(0), worst(error, active) * (1 + 8 * eps), jnp.inf)
     state, action = jnp.divmod(choice[:, :num_goals], equation.price.shape[1])
     leaves = active & (state == np.arange(num_states)[:, None])
     found = Estimate(values, jnp.where(leaves, action, -1), bound)
-    if objective in (Objective.CHANCE, Objective.SUCCESSOR):
-        return found
-    hopeless = jnp.isinf(estimate.bound) & jnp.isfinite(values).all(0)
+    hopeless = jnp.isinf(estimate.bound) & jnp.all(jnp.isfinite(values) | ~active, 0)
+    estimate = estimate._replace(values=read(estimate.values, 0, 0)[0])
     return choose(~(estimate.bound <= aim) & ((bound < estimate.bound) | hopeless), found, estimate)
 
 
@@ -125,16 +110,12 @@ def _policy_step(
 ) -> PerState:
     """The change that makes every chosen action's gap 0, for the goals that are moving."""
     num_states, num_goals = gap.shape
-    states, width = jnp.arange(num_states), equation.weights.shape[-1]
     # A trace of damping keeps the system regular when the policy never arrives: its values then
     # leap, and the next policy avoids it.
     diagonal = (1 + 4 * epsilon(gap.dtype)) * jnp.eye(num_states, dtype=gap.dtype)
 
     def solve(goal: jax.Array) -> jax.Array:
-        rows = equation.weights.reshape(-1, width)[choice[:, goal]] * moving[:, goal, None]
-        if equation.successors is not None:
-            targets = equation.successors.reshape(-1, width)[choice[:, goal]]
-            rows = jnp.where(targets[..., None] == states, rows[..., None], 0).sum(1)
+        rows = equation.matrix(choice[:, goal]) * moving[:, goal, None]
         return jnp.linalg.solve(diagonal - rows, gap[:, goal])
 
     size = block_size(3.0 * num_states**2 * gap.dtype.itemsize, num_goals)

@@ -10,8 +10,9 @@ from jaxtyping import Array, Bool, Float, Int, Scalar
 from hodojax._numerics.loops import iterate
 from hodojax._runtime.memory import block_size
 from hodojax.model.checks import refuse_free_steps
-from hodojax.model.mdp import MDP, dynamics
+from hodojax.model.mdp import MDP, rows_of
 from hodojax.model.policies import follow
+from hodojax.model.rows import Table
 from hodojax.planning.hitting import hitting_costs
 
 _PATIENCE = 10
@@ -40,15 +41,15 @@ def goals_of(mdp: MDP, exact: np.ndarray) -> Bool[np.ndarray, "goals states"]:
 
 def act_greedily(mdp: MDP, predicted: np.ndarray, exact: np.ndarray, gamma: float) -> Greedy:
     """The chance of arriving, and the extra cost of the runs that do. Nothing is sampled."""
-    mdp = dynamics(mdp)
-    refuse_free_steps(mdp.costs, "acting greedily on predicted costs")
+    table = rows_of(mdp).table()
+    refuse_free_steps(table.costs, "acting greedily on predicted costs")
     goals = goals_of(mdp, exact)
     # A discount hides which goals cannot be reached, and how long the others take.
     plain = exact if gamma == 1 else np.asarray(hitting_costs(mdp, goals, throw=False).cost)
     counted = ~goals & np.isfinite(plain)
     moves = min(_PATIENCE * plain.max(where=counted, initial=1) / np.min(mdp.costs), _MOST_MOVES)
     guess = np.where(goals, 0, np.where(np.isnan(predicted), np.inf, predicted)).astype(mdp.dtype)
-    found = _follow(mdp, guess, goals, np.int32(moves), mdp.dtype.type(gamma))
+    found = _follow(table, guess, goals, np.int32(moves), mdp.dtype.type(gamma))
     policy, each = np.where(goals, -1, found[0]), np.where(counted, found[1], np.nan)
     chance, spent = (np.asarray(x, float)[counted] for x in found[1:])
     if not chance.any():
@@ -60,7 +61,7 @@ def act_greedily(mdp: MDP, predicted: np.ndarray, exact: np.ndarray, gamma: floa
 
 @jax.jit
 def _follow(
-    mdp: MDP,
+    mdp: Table,
     guess: Float[Array, "goals states"],
     goal: Bool[Array, "goals states"],
     moves: Scalar,

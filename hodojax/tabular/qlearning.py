@@ -26,7 +26,8 @@ from hodojax.experience.simulation import Simulator
 from hodojax.experience.transitions import Transitions
 from hodojax.model.checks import check_distribution, is_distribution, refuse_free_steps
 from hodojax.model.goals import checked_goals
-from hodojax.model.mdp import MDP, dynamics, is_valid
+from hodojax.model.mdp import MDP, rows_of
+from hodojax.model.rows import Table
 from hodojax.tabular.learner import Engine, LearnerState
 from hodojax.tabular.results import Curve, LearnedCosts, LearnedValues, read
 
@@ -198,10 +199,11 @@ def goal_q_learning(
     return _train(learner, key, num_steps, start, reference)
 
 
-def _model(source: MDP | Transitions) -> tuple[MDP, bool]:
+def _model(source: MDP | Transitions) -> tuple[Table, bool]:
     check_instance(source, "mdp", MDP | Transitions)
     recorded = isinstance(source, Transitions)
-    return dynamics(source.to_mdp() if isinstance(source, Transitions) else source), recorded
+    mdp = source.to_mdp() if isinstance(source, Transitions) else source
+    return rows_of(mdp).table(), recorded
 
 
 def _num_envs(
@@ -225,7 +227,7 @@ def default_envs(num_steps: int, rounds: int) -> int:
 
 
 def _learner(
-    mdp: MDP,
+    mdp: Table,
     recorded: bool,
     goals: jax.Array | None,
     all_goals: bool,
@@ -254,7 +256,7 @@ def _learner(
 @partial(jax.jit, static_argnums=0)
 def _assemble(
     flags: tuple[int, bool, bool, bool],
-    mdp: MDP,
+    mdp: Table,
     goals: jax.Array | None,
     episode_length: Scalar,
     gamma: Scalar,
@@ -264,7 +266,7 @@ def _assemble(
 ) -> QLearner:
     num_envs, all_goals, recorded, restricted = flags
     available = jnp.isfinite(mdp.costs)
-    valid = is_valid(mdp, adds_costs=False)
+    valid = mdp.is_valid(adds_costs=False)
     valid &= (gamma >= 0) & (gamma < 1 if goals is None else gamma <= 1)
     if goals is not None:
         valid &= jnp.all((goals >= 0) & (goals < mdp.num_states)) & jnp.all(mdp.costs > 0)

@@ -81,8 +81,8 @@ def test_copies_and_files_keep_everything(layout, tmp_path):
     assert_array_equal(mdp.replace(costs=2 * mdp.costs).costs, 2 * mdp.costs)
     assert_array_equal(mdp.replace(rewards=[1, 2, -inf, 4]).costs[:, 0], [7, 10, inf, 1])
     assert_array_equal(mdp.replace(successors=0 * mdp.successors).to_dense()[..., 0], 1)
-    with pytest.raises(ValueError, match="state 2, action 0 is -1"):
-        mdp.replace(costs=[1, 1, -1, 1])
+    with pytest.raises(ValueError, match="state 2, action 0 is -2"):
+        mdp.replace(costs=[1, 1, -2, 1])
     with pytest.raises(ValueError, match=r"stack|shape"):
         hj.save(tmp_path / "m.npz", jax.tree.map(lambda x: np.stack([x, x]), mdp))
 

@@ -146,6 +146,11 @@ def test_vmap_marks_only_the_members_that_fail(kind):
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("kind", KINDS[:3])
+def test_an_empty_goal_set_is_never_reached_where_all_states_reach_each_other(kind):
+    assert (solve(hj.envs.ring(20), kind, np.zeros((1, 20), bool))[1] == -1).all()
+
+
+@pytest.mark.parametrize("kind", ["chance", "expected", "given-arrival"])
 def test_an_empty_goal_set_is_never_reached(kind):
     mdp = small([(0, {1: 1}), (2, {2: 0.5, 0: 0.5})], [(0, {0: 1})])
     values, policy, _ = solve(mdp, kind, np.arange(6) == np.array([[2], [-1]]))

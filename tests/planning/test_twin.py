@@ -14,9 +14,11 @@ from hypothesis import strategies as st
 import hodojax as hj
 from hodojax._numerics.bounds import Accuracy, Discount
 from hodojax._runtime import memory, native
+from hodojax.model.mdp import rows_of
 from hodojax.planning import dispatch
 from hodojax.planning import solver as definition
-from hodojax.planning.equation import Objective, Problem
+from hodojax.planning.equation import Problem
+from hodojax.planning.objectives import CHANCE, COST, SUCCESSOR, VALUE
 from tests.planning.test_kinds import KINDS, solve
 from tests.processes import started
 from tests.references import relative_error
@@ -44,24 +46,27 @@ def neighbourly_model(seed, size):
 
 @needs_kernels
 @pytest.mark.parametrize(
-    ("objective", "wide"), [*((each, False) for each in Objective), (Objective.COST, True)]
+    ("objective", "wide"),
+    [*((each, False) for each in (COST, VALUE, CHANCE, SUCCESSOR)), (COST, True)],
 )
 @settings(max_examples=12)
 @given(seed=st.integers(0, 2**32), gamma=st.sampled_from([0.9, 0.99, 1]))
 def test_the_two_agree_within_their_bounds(objective, wide, seed, gamma):
     with jax.enable_x64(wide):
         mdp = neighbourly_model(seed, 130)
-        gamma = {Objective.COST: gamma, Objective.CHANCE: 1}.get(objective, min(gamma, 0.99))
-        problem = Problem(mdp, Discount.of(gamma, mdp.dtype, allow_one=True))
+        gamma = {COST: gamma, CHANCE: 1}.get(objective, min(gamma, 0.99))
+        problem = objective.posed(
+            Problem(rows_of(mdp), Discount.of(gamma, mdp.dtype, allow_one=True))
+        )
         accuracy, goals = Accuracy.of(None, None, mdp.dtype), np.arange(130, dtype=np.int32)
-        if objective == Objective.VALUE:
+        if objective is VALUE:
             goals = np.zeros((1, 130), bool)
         plain = compiled(definition.solve, objective)(problem, goals[:9], accuracy)
         for count in {min(count, len(goals)) for count in (1, 9, 130)}:  # Each width of block.
             twin = compiled(dispatch.natively, objective)(problem, goals[:count], accuracy)
             found, expected = np.asarray(twin.values[:9], float), plain.values[:count]
             assert twin.bound < 1e-3
-            if objective == Objective.VALUE:
+            if objective is VALUE:
                 assert abs(found - expected).max() <= twin.bound + plain.bound
             else:
                 assert relative_error(found, expected) <= 1.01 * (twin.bound + plain.bound)

@@ -1,0 +1,100 @@
+// Value iteration on a block of goals, in one precision and in the schedule's order.
+#pragma once
+
+#include "known.h"
+#include "objective.h"
+#include "settle.h"
+
+namespace hodojax {
+
+template <typename U, int G>
+class Pass {
+ public:
+  // It leaves them as they are, and makes the costs those of the rows.
+  U* take_values(const Schedule& schedule) {
+    costs_ = chances = nullptr;
+    return values = values_.take(schedule.size<G>());
+  }
+
+  // The rows, and given arrival each goal's own costs: those of the choices that tie, weighted by
+  // the chance of arriving.
+  template <typename T>
+  void prepare(const Model& model, const Schedule& schedule, const Known<T, G>& known) {
+    schedule.rewrite(model, rows_);
+    take_values(schedule);
+    if (!known.chances) return;
+    chances = chances_.take(schedule.size<G>());
+    U* costs = costs_ = cost_room_.take(size_t(model.num_choices()) * G);
+    for (int i = 0; i <= model.nodes; ++i) {
+      const int node = schedule.order[i];
+      const double* here = known.chances + size_t(node) * G;
+      std::copy_n(here, G, chances + size_t(i) * G);
+      if (i >= schedule.unknowns) continue;
+      for (int c = model.first_choice[node]; c < model.first_choice[node + 1]; ++c) {
+        for (int goal = 0; goal < G; ++goal) {
+          *costs++ = known.ties[c] >> goal & 1 ? model.choices[c].cost * here[goal] : kInf<double>;
+        }
+      }
+    }
+  }
+
+  // Known values, and for costs a guess from above: Gauss-Seidel carries a fall along a whole path
+  // in one sweep, but a rise only one step, since the minimum clings to stale neighbours. Returns
+  // how many nodes it visited.
+  template <typename T>
+  double start(const Terms<T>& terms, const Schedule& schedule, const Masks& decided) {
+    const bool guesses = !terms.model.shortcuts.start.empty();
+    if (guesses) schedule.rewrite(terms.model.shortcuts, shortcuts_);
+    std::fill_n(values, schedule.size<G>(), guesses ? kInf<U> : 0);
+    for (int node = 0; node <= terms.model.nodes; ++node) {
+      for (Mask left = schedule.fixed[node]; left; left &= left - 1) {
+        const int goal = __builtin_ctzll(left);
+        const size_t i = size_t(node) * G + goal;
+        const bool sure = decided[schedule.order[node]] >> goal & 1 && !(chances && !chances[i]);
+        values[i] = sure ? terms.arrived : terms.lost;
+      }
+    }
+    double work = 0;
+    for (const Schedule::Segment& segment : schedule.segments) {
+      for (bool backward = false, again = guesses; again; backward = !backward) {
+        check_interrupt();
+        again = sweeps(schedule).shorten(segment.visit(backward), shortcuts_, values);
+        again &= segment.cyclic;
+        work += segment.last - segment.first;
+      }
+    }
+    for (size_t i = 0; chances && i < schedule.size<G>(); ++i)
+      values[i] = chances[i] > 0 ? values[i] * chances[i] : 0;
+    return work;
+  }
+
+  // Whether the values settled within `limit` sweeps. It adds the nodes that it visits to `work`.
+  template <typename T>
+  bool settle(const Terms<T>& terms, Schedule& schedule, int limit, double& work) {
+    const bool guessed = !terms.model.shortcuts.start.empty();
+    if (guessed && terms.model.deterministic && !chances) return true;
+    const U* const sizes = chances ? chances : values;
+    Settle<U, G> settle{sweeps(schedule), schedule, values, 0, 0, sizes, limit, terms.absolute};
+    (terms.proportional ? settle.share : settle.threshold) =
+        std::min(terms.tightest(), 0.1) * terms.step * 0.8;
+    const bool settled = settle.run();
+    work += settle.work;
+    return settled;
+  }
+
+  Sweeps<U, G> sweeps(const Schedule& schedule) const {
+    return {rows_, schedule.fixed.data(), costs_};
+  }
+
+  U* values = nullptr;
+  U* chances = nullptr;  // If the costs are conditioned on arriving.
+  Scratch<U> policy, answers;
+
+ private:
+  Rows<U> rows_;
+  Lists<Entry<U>> shortcuts_;
+  U* costs_ = nullptr;
+  Scratch<U> values_, chances_, cost_room_;
+};
+
+}  // namespace hodojax
