@@ -158,18 +158,6 @@ def test_a_step_gives_its_gradient_to_the_observations():
     assert_allclose(slope, (high - low) / 0.02, 0.1)
 
 
-def test_a_loop_around_the_learner_finds_a_deterministic_metric():
-    states, last = np.arange(6, dtype="f")[:, None], np.arange(6) == 5
-    data = hj.Transitions(states, np.zeros(6, int), np.float32(last), states + 1, last)
-    learner = hj.PsiLearner(data, 0.8, on_policy=True, num_steps=600)
-    state, rng = learner.init(KEY), np.random.default_rng(0)
-    for _ in range(learner.num_steps):
-        state, _ = learner.step(state, data[(rng.integers(6) + np.arange(128)) % 6])
-    worth = 0.8 ** np.arange(5, -1, -1)
-    exact = (worth[:, None] + worth) * (1 - np.eye(6))
-    assert_allclose(learner.result(state, data).pairwise(states), exact, atol=0.03)
-
-
 def test_what_the_counts_cannot_know_is_said(trained):
     data = steps()[(steps().observations % 5 != 0) | (steps().actions != 1)].map(cells)
     learner = hj.PsiLearner(data, GAMMA)

@@ -65,6 +65,14 @@ def test_the_scale_of_rewards_changes_nothing_but_the_unit(brief, scale):
     assert_array_equal(train(chain(scale)).pairwise(CELLS) / scale, brief.pairwise(CELLS))
 
 
+def test_a_loop_around_the_learner_finds_the_same_metric():
+    data, learner = chain(), hj.PsiLearner(chain(), 0.8, on_policy=True, num_steps=600)
+    state, rng = learner.init(KEY), np.random.default_rng(0)
+    for _ in range(learner.num_steps):
+        state, _ = learner.step(state, data[(rng.integers(6) + np.arange(128)) % 6])
+    assert_allclose(learner.result(state, data).pairwise(CELLS), chain_distances(0.8), atol=0.03)
+
+
 def test_all_actions_against_the_exact_metric():
     trial = Trial.of(hj.envs.gridworld("..g\n.#.\n..."), 0.8, False)
     found = hj.train_psi(trial.transitions, KEY, 0.8, num_steps=500)
@@ -147,9 +155,8 @@ def test_seeds_vmap_and_an_encoder_is_trained_and_saved(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*too soon")
 def test_divergence_stops_training():
-    huge = hj.Transitions(1e6 * CELLS, np.zeros(6, int), np.arange(6.0), CELLS)
     with pytest.raises(hj.ConvergenceError, match="diverged by step 1:"):
-        train(huge, config="paper-atari", num_steps=40)
+        paper_run(0.8, 1e6, num_steps=40)
 
 
 def test_bad_input():
@@ -208,9 +215,9 @@ def forever():
     return hj.Transitions(2 * CELLS[:2] - 1, np.zeros(2, int), CELLS[:2, 0], 2 * CELLS[:2] - 1)
 
 
-def paper_run(gamma, **options):
+def paper_run(gamma, size=1, **options):
     options = {"on_policy": True, "config": "paper-atari", "batch_size": 4} | options
-    return hj.train_psi(forever(), KEY, gamma, **options)
+    return hj.train_psi(forever().map(lambda x: size * x), KEY, gamma, **options)
 
 
 @pytest.mark.slow

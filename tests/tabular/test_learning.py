@@ -19,13 +19,14 @@ SQUARE = hj.envs.square(0.8)
 
 def test_colliding_updates_lose_no_sample():
     table = updates.Table(jnp.array([0.0, 1, 3]), jnp.zeros(3, int))
-    rule, every = updates.Rule(1, 1.0, 1.0, None), jnp.arange(4096)
+    rule, every = updates.Rule(1, 1.0, 1.0, None), np.arange(4096)
     samples = updates.Samples(0 * every, 0.0 * every, 1 + every % 2, False, every >= 0)
     counts, successors = jnp.array([[2048, 2048], [0, 0], [0, 0]]), jnp.array([[1, 2]] * 3)
-    for found, _ in (
-        updates.by_sample(table, rule, samples),
-        updates.by_count(table, rule, counts, successors, jnp.zeros(3), False),
+    for update in (
+        lambda: updates.by_sample(table, rule, samples),
+        lambda: updates.by_count(table, rule, counts, successors, np.zeros(3), False),
     ):
+        found, _ = jax.jit(update)()
         assert (found.q.tolist(), found.visits.tolist()) == ([2, 1, 3], [4096, 0, 0])
 
 
@@ -83,6 +84,7 @@ def test_one_environment_is_the_textbook_algorithm(x64, for_goals):
         others = [s for s in range(5) if s != goal]
         return others[int(u * len(others))], goal
 
+    rewards = np.asarray(mdp.rewards)
     q, n, P = np.zeros((5, 5, 3)), np.zeros((5, 5, 3)), dense(mdp)
     s, g = begin(*np.ravel(uniforms(first, 2, 1)))
     for explore, tie, chance, *reset in np.asarray(draws(np.arange(steps))):
@@ -90,7 +92,7 @@ def test_one_environment_is_the_textbook_algorithm(x64, for_goals):
         a = choices[int(tie * len(choices))]
         order = np.argsort(P[s, a])
         t = order[np.searchsorted(P[s, a, order].cumsum(), chance)]
-        y = -1 + (t != g) * q[g, t].max() if for_goals else mdp.rewards[s, a] + 0.9 * q[g, t].max()
+        y = -1 + (t != g) * q[g, t].max() if for_goals else rewards[s, a] + 0.9 * q[g, t].max()
         n[g, s, a] += 1
         q[g, s, a] += (y - q[g, s, a]) / n[g, s, a]
         s, g = begin(*reset) if t == g else (t, g)

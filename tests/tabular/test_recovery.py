@@ -10,6 +10,8 @@ from hodojax.tabular.mixtures import nearest_mixture
 from hodojax.tabular.recovery import nearest_distribution
 from tests.references import dense, square_costs
 
+pytestmark = pytest.mark.xdist_group("recovery")  # They share what is compiled.
+
 
 def exact_q(mdp, gamma=1.0):
     return hj.goal_q_values(mdp, hj.hitting_costs(mdp, gamma=gamma, tol=1e-10).cost, gamma=gamma)
@@ -54,7 +56,7 @@ def test_mixtures_against_nonnegative_least_squares(x64):
     rng = np.random.default_rng(0)
     points, targets = rng.normal(size=(30, 8)), rng.normal(size=(20, 8)) * 2
     found = jax.vmap(nearest_mixture, (None, 0, None))(jnp.array(points), targets, np.ones(8, bool))
-    for weights, target in zip(found, targets, strict=True):
+    for weights, target in zip(np.asarray(found), targets, strict=True):
         best = nnls(np.vstack([points.T, np.full(30, 1e5)]), np.append(target, 1e5))[0]
         assert_allclose(weights @ points, best @ points, atol=1e-5)
 
