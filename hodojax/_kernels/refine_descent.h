@@ -1,4 +1,4 @@
-// Preconditioned L-BFGS on the stress: the twin of `lower` in geometry/stress.py.
+// Preconditioned L-BFGS on the stress: the twin of `descend` in _numerics/descent.py.
 #pragma once
 
 #include <deque>
@@ -9,7 +9,7 @@
 namespace hodojax::geometry {
 
 inline double dot(const Numbers& a, const Numbers& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0);
 }
 
 inline void add_multiple(Numbers& to, double times, const Numbers& vector) {
@@ -42,7 +42,7 @@ double lower(Stress<T>& stress, Point& point, double low, double high, double to
     stress.evaluate(at, low != 0 || high != 0);
     if (at.gradient.back() > 0 ? k <= low : k >= high) at.gradient.back() = 0;
   };
-  evaluate(point);
+  if (limit > 0) evaluate(point);
   if (!(point.value < kInf<double>)) return point.value = kInf<double>, 0;
 
   const double count = point.across.size(), rounding = kEps<T> * count / 8;

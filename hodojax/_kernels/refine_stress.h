@@ -31,15 +31,14 @@ inline std::array<double, 2> sinc_and_cos(double square) {
 template <typename T>
 class Stress {
  public:
-  // Of the first `count` points of a lower triangle, row by row. A null pool is one thread.
-  Stress(const T* distances, int64_t count, int64_t dim, ffi::ThreadPool* pool, bool square = false)
+  // Of `count` points, whose distances are a square matrix.
+  Stress(const T* distances, int64_t count, int64_t dim, ffi::ThreadPool& pool)
       : distances_(distances),
-        square_(square),
         count_(count),
         dim_(dim),
         padded_(count + kVectorSize<T>),
         parts_(count > kLeastShared ? kParts : 1),
-        pool_(parts_ > 1 ? pool : nullptr),
+        pool_(pool),
         chart_((dim + 1) * padded_),
         sums_(parts_ * (dim + kSums) * padded_),
         waves_(count) {}
@@ -67,11 +66,7 @@ class Stress {
       if (dim_ == 2) return curved ? add<2, true>(part, k, halvings) : add<2, false>(part, 0, 0);
       return curved ? add<0, true>(part, k, halvings) : add<0, false>(part, 0, 0);
     };
-    if (pool_) {
-      parallel_for(*pool_, parts_, work);
-    } else {
-      for (int64_t part = 0; part < parts_; ++part) work(part, 0);
-    }
+    parts_ > 1 ? parallel_for(pool_, parts_, work) : work(0, 0);
     const int64_t each = sums_.size() / parts_;
     for (int64_t part = 1; part < parts_; ++part) {
       for (int64_t i = 0; i < each; ++i) sums_[i] += sums_[part * each + i];
@@ -128,7 +123,7 @@ class Stress {
       const T over_length = length > 0 ? 1 / length : 0;
 
       for (int64_t j = 0; j < i; j += N) {
-        const T* given = distances_ + (square_ ? i * count_ : i * (i - 1) / 2) + j;
+        const T* given = distances_ + i * count_ + j;
         V wanted = -one;
         if (j + N <= i) {
           wanted = load<V>(given);
@@ -227,9 +222,8 @@ class Stress {
   }
 
   const T* distances_;
-  bool square_;  // The rows are whole, and not those of a triangle.
   int64_t count_, dim_, padded_, parts_;
-  ffi::ThreadPool* pool_;
+  ffi::ThreadPool& pool_;
   std::vector<T> chart_, sums_;  // y axis by axis, then a; and each part's sums for each point.
   std::vector<std::array<double, 2>> waves_;
 };

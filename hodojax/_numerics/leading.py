@@ -52,6 +52,39 @@ def leading_factor(
     return jnp.pad(factor, [(0, 0), (0, dim - factor.shape[1])]), ok & jnp.isfinite(noise), gap
 
 
+def rough_factor(matrix: Matrix, dim: int) -> Float[Array, "n dim"]:
+    """`leading_factor` by three steps of subspace iteration, which suffice at low rank."""
+    start = np.random.default_rng(0).normal(size=(len(matrix), min(dim + 6, len(matrix))))
+    image = jnp.asarray(start, matrix.dtype)
+
+    def step(_: Scalar, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        basis = _orthonormal(state[1])
+        return basis, matmul(matrix, basis)
+
+    basis, image = lax.fori_loop(0, 3, step, (image, image))
+    values, mix = jnp.linalg.eigh(matmul(basis.T, image), symmetrize_input=False)
+    values = jnp.where(values > 16 * epsilon(values.dtype) * values[-1], values, 0)
+    factor = matmul(basis, (mix * jnp.sqrt(values))[:, : -dim - 1 : -1])
+    return jnp.pad(factor, [(0, 0), (0, dim - factor.shape[1])])
+
+
+def _orthonormal(columns: Array) -> Array:
+    """Gram and Schmidt's basis, with 0 for a column that adds nothing.
+
+    LAPACK's QR of 2,000 rows wakes threads that then spin for longer than all of this takes.
+    """
+
+    def project(step: Scalar, basis: Array) -> Array:
+        index = step // 2  # Each column is projected twice, and must survive the second time.
+        earlier = jnp.where(jnp.arange(basis.shape[1]) < index, basis, 0)
+        left = basis[:, index] - matmul(earlier, matmul(basis[:, index], earlier))
+        length = jnp.linalg.norm(left)
+        left = jnp.where(length > step % 2 / 2, left / length, 0)
+        return lax.dynamic_update_index_in_dim(basis, left, index, 1)
+
+    return lax.fori_loop(0, 2 * columns.shape[1], project, columns)
+
+
 def upright(columns: Float[Array, "n dim"]) -> Float[Array, "n dim"]:
     """The columns, with signs that make the largest entry of each positive."""
     return jnp.where(columns.max(0) >= -columns.min(0), columns, -columns)

@@ -10,7 +10,7 @@ the place of ½ Δ². From there the points and K can move to the least stress �
 - `evidence`, `profile`: the test of one fit against another, and the interval of K that it gives.
 - `trees`: the limit as K falls to −∞.
 - `scaling`, `fitting`: classical scaling at a given curvature, and at the best.
-- `stress`, `attempts`, `refinement`: lowering the stress, its starts, and the loop over them.
+- `stress`, `refinement`: one descent of the stress, and many from different starts.
 - `implicit`: the derivatives of what those searches find.
 - `spaces`: distances at a given curvature.
 - `simplex`: the curvature of so few points that some curvature fits them exactly.

@@ -10,7 +10,6 @@ from hodojax._numerics.leading import upright
 from hodojax._numerics.loops import choose
 from hodojax._numerics.spectra import Matrix, eigh, matmul
 from hodojax._runtime.arrays import epsilon
-from hodojax.geometry.attempts import FLAT, HYPERBOLIC, SPHERICAL
 from hodojax.geometry.fitting import Fit, fit_at, fit_curved, majorised
 from hodojax.geometry.implicit import as_least, as_least_stress, as_root
 from hodojax.geometry.refinement import Refined, refine
@@ -18,7 +17,6 @@ from hodojax.geometry.simplex import is_simplex, least_eigenvalue
 from hodojax.geometry.spaces import Points
 from hodojax.geometry.stress import steepest, stress_noise
 
-_SLOTS = {"euclidean": FLAT, "hyperbolic": HYPERBOLIC, "spherical": SPHERICAL}
 _SIGNS = {"hyperbolic": -1, "spherical": 1}
 
 
@@ -57,21 +55,21 @@ def _classical(distances: Matrix, dim: int, geometry: str) -> Fit:
 
 
 def _least(distances: Matrix, dim: int, geometry: str) -> Fit:
-    slot = _SLOTS[geometry]
-    found = refine(distances, dim, (slot,) if slot != FLAT else (), profiled=False)
-    chosen = jnp.where(_beats_flat(found, slot), slot, FLAT)
-    return _taken(found, chosen, _stresses(found, distances), distances)
+    found = refine(distances, dim, () if geometry == "euclidean" else (_SIGNS[geometry],))
+    gain = found.stress[0] - found.stress[-1]
+    curved = found.is_tree | (gain > stress_noise(gain.dtype))
+    return _taken(found, jnp.int32(curved), _stresses(found, distances), distances)
 
 
 def _auto(distances: Matrix, dim: int) -> Choice:
     """Flat space, unless the interval of the best curvature excludes 0."""
-    found = refine(distances, dim, (HYPERBOLIC, SPHERICAL), profiled=True)
+    found = refine(distances, dim, (-1, 1))
     assert found.interval is not None
     (low, high), stresses = found.interval, _stresses(found, distances)
-    slot = jnp.where(high < 0, HYPERBOLIC, jnp.where(low > 0, SPHERICAL, FLAT))
+    slot = jnp.where(high < 0, 1, jnp.where(low > 0, 2, 0))
     fit = _taken(found, slot, stresses, distances)
-    named = {name: stresses[slot] for name, slot in _SLOTS.items()}
-    return Choice(fit, named, (low, high), _turned(found.points[FLAT], jnp.asarray(True)))
+    named = dict(zip(("euclidean", *_SIGNS), stresses, strict=True))
+    return Choice(fit, named, (low, high), _turned(found.points[0], jnp.asarray(True)))
 
 
 def _auto_for_few(distances: Matrix, dim: int, refined: bool) -> Choice:
@@ -107,20 +105,15 @@ def _is_exact(fit: Fit) -> jax.Array:
     return fit.stress < epsilon(fit.stress.dtype) ** 0.5
 
 
-def _beats_flat(found: Refined, slot: int | Scalar) -> jax.Array:
-    gain = found.stress[FLAT] - found.stress[slot]
-    return (found.curvature[slot] != 0) & (found.is_tree | (gain > stress_noise(gain.dtype)))
-
-
 def _stresses(found: Refined, distances: Matrix) -> jax.Array:
     each = jax.vmap(as_least_stress, (0, 0, 0, None))
     return each(found.stress, found.points, found.curvature, distances)
 
 
 def _taken(found: Refined, slot: Scalar, stresses: jax.Array, distances: Matrix) -> Fit:
-    curvature, flat = found.curvature[slot], slot == FLAT
+    curvature, flat = found.curvature[slot], slot == 0
     at_limit = curvature < 0.95 * steepest(distances.dtype)
-    unbounded = (slot == HYPERBOLIC) & (found.is_tree | at_limit)
+    unbounded = (curvature < 0) & (found.is_tree | at_limit)
     points, curvature = as_least(found.points[slot], curvature, ~flat & ~unbounded, distances)
     solved = found.solved | unbounded
     return Fit(

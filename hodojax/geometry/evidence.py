@@ -40,7 +40,12 @@ def slack(best: Vector, flat: Points, total: Scalar) -> Scalar:
     axes = eigh(matmul(flat.T, flat))[0]
     unused = axes[0] < jnp.sqrt(best.sum() / total) * axes[-1] / 2
     spent = jnp.where(unused, size * best.sum() / (2 * spare(size, dim)), 0)
-    return spent + stress_noise(total.dtype) ** 2 * total
+    return spent + rounding(total)
+
+
+def rounding(total: Scalar) -> Scalar:
+    """The squared errors that rounding alone can make."""
+    return stress_noise(total.dtype) ** 2 * total
 
 
 def has_errors(squares: Scalar, total: Scalar) -> Bool[Array, ""]:
@@ -52,7 +57,7 @@ def tree_wins(
     tree: Vector, best: Vector, flat: Vector, curvature: Scalar, total: Scalar, dim: int
 ) -> Bool[Array, ""]:
     """Whether no finite K is the best. The best fit has this `curvature`; `total` is Σ Δ²."""
-    least, exact = best.sum(), stress_noise(total.dtype) ** 2 * total
+    least, exact = best.sum(), rounding(total)
     held = (least < exact) & (curvature > GENTLE)
     sheer = (curvature < SHEER) & has_errors(least, total) & is_better(best, flat, dim)
     return ~held & (sheer | ((tree.sum() <= least + exact) & is_better(tree, flat, dim)))

@@ -143,7 +143,7 @@ def placed(anchors: Points, curvature: Scalar | None, distances: Costs) -> Point
 
         def evaluate(x: Vector) -> Point:
             at, back = jax.vjp(lambda x: chart(x[None], curvature), x)
-            pull = pulls(at, fixed, curvature, wanted[None])[0]
+            pull = pulls(at, fixed, curvature, wanted[None])
             gradient = back(Chart(pull.by_y, pull.by_log_a / at.a))[0]
             factor = None if curvature is None else across(x[None], at, pull, count)
             return Point(x, pull.squares[0] / 2, gradient, factor)

@@ -14,7 +14,7 @@ from hodojax._numerics.search import Trial
 from hodojax._numerics.spectra import Matrix, Vector
 from hodojax.geometry.evidence import excess, has_errors, slack
 from hodojax.geometry.spaces import Points
-from hodojax.geometry.stress import ROUNDEST, Lowered, lowered, steepest, stress_noise
+from hodojax.geometry.stress import MOST_STEPS, ROUNDEST, Lowered, lower, steepest, stress_noise
 from hodojax.geometry.trees import SHEER
 
 _ROUNDS = 10
@@ -64,7 +64,7 @@ def interval(
 
         def attempt(points: Points, x: Scalar, skip: Bool[Array, ""]) -> tuple[Points, Scalar]:
             k = way * x
-            fit = lowered(distances, points, k, (k, k), 1e-6, jnp.where(skip, 0, 1000))
+            fit = lower(distances, points, k, (k, k), 1e-6, jnp.where(skip, 0, MOST_STEPS))
             return fit.points, judge(fit.squares)
 
         walk = iterate(partial(_advance, attempt, bound), walk, _ROUNDS)[0]

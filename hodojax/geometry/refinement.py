@@ -1,131 +1,193 @@
-"""The least stress in each geometry, by running a list of attempts."""
+"""The least stress in each geometry, for distances whose largest is 1.
+
+Stress has local minima, so a sample of the points descends from many starts, a batch at a time.
+A geometry is known by the sign of its K. Arrays of fits have flat space first, and then the curved
+ones in the order of their signs.
+"""
 
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Scalar, ScalarLike
 
-from hodojax._numerics.loops import choose, when
+from hodojax._numerics.loops import choose, iterate
 from hodojax._numerics.spectra import Matrix
-from hodojax._runtime import twins
-from hodojax.geometry import evidence
-from hodojax.geometry.attempts import FLAT, HYPERBOLIC, TREE, Attempt, attempts
+from hodojax._runtime.arrays import epsilon
+from hodojax.geometry.evidence import rounding, tree_wins
 from hodojax.geometry.profile import interval
-from hodojax.geometry.scaling import place
-from hodojax.geometry.stress import ROUNDEST, Lowered, lower, lowered, steepest, stress_noise, tiled
-from hodojax.geometry.trees import GENTLE, SHEER, tree_squares
+from hodojax.geometry.scaling import sketch
+from hodojax.geometry.stress import MOST_STEPS, ROUNDEST, Lowered, lower, steepest
+from hodojax.geometry.trees import STEEP, tree_squares
+
+T = TypeVar("T")
 
 SAMPLE = 256
 """How many points choose among the minima, and give the width of K's interval."""
 
+_LADDERS = {
+    -1: -9 * 2.5 ** np.arange(8),
+    # Errors can make the largest distance exceed half a great circle.
+    1: (np.pi * np.array([0.5, 0.75, 0.9, 1, 1.12, 1.25])) ** 2,
+}
+"""The curvatures at which classical scaling gives starts."""
+
 
 class Refined(NamedTuple):
-    """The fits in the slots FLAT, HYPERBOLIC and SPHERICAL. One whose K is 0 is the flat fit."""
+    """A curved fit whose K is 0 is the flat fit."""
 
-    points: Float[Array, "3 n dim"]
-    curvature: Float[Array, "3"]
-    stress: Float[Array, "3"]
+    points: Float[Array, "fits n dim"]
+    curvature: Float[Array, " fits"]
+    stress: Float[Array, " fits"]
     is_tree: Bool[Array, ""]  # A tree fits best, and the hyperbolic fit is at `STEEP`.
     solved: Bool[Array, ""]
-    interval: Float[Array, "2"] | None = None
+    interval: Float[Array, "2"] | None  # For K, if both curved geometries were searched.
 
 
-class Plan(NamedTuple):
-    shuffle: Int[np.ndarray, " n"]
-    table: Float[np.ndarray, "attempts fields"]
-    shakes: Float[np.ndarray, "attempts side dim"]
+class _Best(NamedTuple):
+    points: Float[Array, "fits n dim"]
+    curvature: Float[Array, " fits"]
+    total: Float[Array, " fits"]
 
 
-def refine(distances: Matrix, dim: int, curved: tuple[int, ...], profiled: bool) -> Refined:
-    """Search flat space and the `curved` slots, for distances whose largest is 1. No derivative."""
-    size, dtype, rng = len(distances), distances.dtype, np.random.default_rng(0)
-    side = min(size, max(SAMPLE, 4 * dim))
-    table = np.array(attempts(curved, size, side, dim, dtype), dtype)
-    shakes = rng.normal(size=(len(table), side, dim)).astype(dtype)
-    shakes -= shakes.mean(1, keepdims=True)
-    plan = Plan(rng.permutation(size).astype(np.int32), table, shakes)
-    distances = lax.stop_gradient(distances)
-    found = twins.twin(partial(search, plan), partial(natively, plan), distances)
-    if not profiled:
-        return found
-    chosen = jnp.argsort(distances.sum(1))[plan.shuffle[:side]]
-    sample, k = distances[chosen][:, chosen], found.curvature
-    bounds = np.array([[0, steepest(dtype), 0], [0, 0, ROUNDEST]], dtype)
-    low, high = jnp.where(found.is_tree & (np.arange(3) == HYPERBOLIC), k, bounds)
-    settle = partial(lowered, sample, tol=1e-7, limit=1000 if size > side else 1)
-    fits = jax.vmap(settle)(found.points[:, chosen], k, (low, high))
-    best = jnp.where(found.is_tree, HYPERBOLIC, jnp.argmin(found.stress))
-    ends = interval(sample, fits, best, tree_squares(sample) if dim > 1 else None, found.is_tree)
-    # The sample's interval is carried along as K settles on all the points.
-    return found._replace(interval=ends + (k - fits.curvature)[best])
+def refine(distances: Matrix, dim: int, curved: tuple[int, ...]) -> Refined:
+    """Search flat space and those whose K has these ascending signs. There is no derivative."""
+    distances, signs = lax.stop_gradient(distances), np.array([0, *curved])
+    size, rng = len(distances), np.random.default_rng(0)
+    # The sample depends on the points' mean distances, and not on the order that they came in.
+    order = jnp.argsort(distances.sum(1))[rng.permutation(size)[: max(SAMPLE, 4 * dim)]]
+    sample = distances[order[:, None], order]
+    best = _shaken(sample, _classical(sample, dim, signs), signs, rng)
+    fits = _lower(sample, best.points, best.curvature, signs, epsilon(sample.dtype))
+
+    tree, is_tree = None, jnp.asarray(False)
+    if -1 in curved and dim > 1 and size > 3:  # A hyperbolic line has no room for branches.
+        tree, least = tree_squares(sample), jnp.argmin(fits.total)
+        rivals = fits.squares[least], fits.squares[0]
+        is_tree = tree_wins(tree, *rivals, fits.curvature[least], _total(sample), dim)
+        fits = _lower(sample, fits.points, fits.curvature, signs, 1e-5, steep=is_tree)
+
+    if size > len(sample):
+        whole = _extended(distances, order, fits, signs, is_tree)
+    else:
+        whole = fits._replace(points=fits.points[:, jnp.argsort(order)])
+    ends = None
+    if len(curved) == 2:  # The sample's interval is carried along as K settles on all the points.
+        slot = jnp.where(is_tree, 1, jnp.argmin(whole.total))
+        ends = (
+            interval(sample, fits, slot, tree, is_tree) + (whole.curvature - fits.curvature)[slot]
+        )
+    whole = _rows(whole, jnp.where(whole.curvature == 0, 0, np.arange(len(signs))))
+    stress = jnp.sqrt(whole.total / _total(distances))
+    solved = (whole.gain < 1e-3).all() & (stress[0] < jnp.inf)
+    return Refined(whole.points, whole.curvature, stress, is_tree, solved, ends)
 
 
-def natively(plan: Plan, distances: Matrix) -> Refined:
-    """`search`, by `_kernels/refine.cc`."""
-    (_, side, dim), dtype = plan.shakes.shape, distances.dtype
-    constants = stress_noise(dtype), GENTLE, SHEER, evidence.quantile(side, dim)
-    results = [jax.ShapeDtypeStruct(shape, dtype) for shape in ((3, len(distances), dim), (8,))]
-    points, x = twins.call("hodojax_refine", results)(distances, *plan, np.array(constants, dtype))
-    return Refined(points, x[:3], x[3:6], x[6] != 0, x[7] != 0)
+def _classical(sample: Matrix, dim: int, signs: np.ndarray) -> _Best:
+    """The best of classical scaling in each geometry, which is tried at four K at a time.
+
+    Points hardly move in a steep space. So there the steps in K grow finer, for as long as they may
+    be what limits the fit.
+    """
+    dtype, ladder = sample.dtype, np.concatenate([[0], *(_LADDERS[s] for s in signs[1:])])
+    if len(signs) == 1:
+        return _Best(sketch(sample, dim, None)[None], *jnp.array([[0], [np.inf]], dtype))
+    rungs = jnp.asarray(np.resize(ladder, (-(-len(ladder) // 4), 4)), dtype)
+
+    def step(state: tuple[_Best, Scalar]) -> tuple[tuple[_Best, Scalar], Bool[Array, ""]]:
+        best, count = state
+        spacing = 0.3 / 3 ** (count - len(rungs)).astype(dtype)  # In log K.
+        finer = best.curvature[1] * jnp.exp(spacing * np.array([-2, -1, 1, 2], dtype))
+        curvature = jnp.where(count < len(rungs), rungs.at[count].get(mode="clip"), finer)
+        points = jax.vmap(partial(sketch, sample, dim))(curvature)
+        found = _lower(sample, points, curvature, jnp.sign(curvature), 0, limit=1)
+        best = _kept(best, found, jnp.sign(curvature) == signs[:, None], 0)
+        limited = (best.curvature[1] < -30) & (best.total[1] < (spacing / 8) ** 2 * _total(sample))
+        return (best, count + 1), (count + 1 >= len(rungs)) & ~limited
+
+    zeros = jnp.zeros((len(signs), len(sample), dim), dtype)
+    none = _Best(zeros, zeros[:, 0, 0], zeros[:, 0, 0] + np.inf)
+    return iterate(step, (none, jnp.int32(0)), len(rungs) + 9)[0][0]
 
 
-def search(plan: Plan, distances: Matrix) -> Refined:
-    (_, side, dim), size, dtype = plan.shakes.shape, len(distances), distances.dtype
-    kinds = Attempt(*plan.table.T)
-    curved = np.any(kinds.slot)
-    # The shuffle depends on the points' mean distances, and not on the order that they came in.
-    order = jnp.argsort(distances.sum(1))[plan.shuffle]
-    tiles = tiled(distances, order, side)
-    sample = jnp.maximum(tiles.distances[0], 0)
-    total = jnp.maximum(jnp.sum(sample**2), 1)
-    exact = stress_noise(dtype) ** 2 * total
-    tree = tree_squares(sample) if TREE in np.asarray(kinds.needed) and size > 3 else None
-    # A point outside the sample starts where its nearest neighbour in the sample lies.
-    seats, padded = jnp.arange(side), jnp.pad(order, (0, tiles.padded - size))
-    if size > side:
-        nearest = distances[order[:side]].argmin(0)[order[side:]]
-        seats = jnp.concatenate([seats, nearest, np.zeros(tiles.padded - size, int)])
+def _shaken(sample: Matrix, best: _Best, signs: np.ndarray, rng: np.random.Generator) -> _Best:
+    """Rounds of descents from the best fits so far, whose points are first moved at random.
 
-    def attempt(state: tuple[Lowered, Array], item: tuple) -> tuple:
-        (fits, is_tree), row, shake = state, Attempt(*item[0]), item[1]
-        best, slot = jnp.argmin(fits.total[:3]), jnp.int32(row.slot)
-        source = jnp.int32(row.source)
-        before = fits.curvature[source]
-        squares = fits.squares[:, :side]
-        if tree is not None:
-            rivals = squares[best], squares[FLAT]
-            wins = evidence.tree_wins(tree, *rivals, fits.curvature[best], total, dim)
-            is_tree = jnp.where(row.needed == TREE, wins, is_tree)
-        close = (before < -30) & (4 * jnp.sqrt(fits.total[source] / total) < abs(row.times - 1))
-        needs = jnp.stack([True, fits.total[FLAT] > exact, before != 0, close, is_tree])
-        curvature = row.times * before + row.plus
+    Small samples get more of them, and flat space the most, as curvature is judged against it.
+    """
+    count, (size, dim) = len(signs), best.points.shape[1:]
+    tries = min(12_000 // (size * dim) + 1, 256)
+    rounds = min(tries // 4, 12) + 2
+    slots = np.append(np.arange(count), np.zeros(max(tries // rounds, count - 1), int))
+    sources = np.tile(slots, (rounds, 1))
+    shakes = np.array([1, 0.3, 0.15, 0.1])[np.add.outer(range(rounds), range(len(slots))) % 4]
+    shakes[:, 1:count] /= 2
+    shakes[0, :count] = 0
+    # Each geometry starts from the others' best too, so that none wins by a luckier start.
+    sources[rounds // 2, count : 2 * count - 1], sources[-1, 1:count] = range(1, count), 0
+    shakes[sources != slots] = 0
+    moves = rng.normal(size=(*shakes.shape, size, dim)) * shakes[..., None, None]
+    moves = (moves - moves.mean(2, keepdims=True)).astype(sample.dtype)
+    exact, owned = rounding(_total(sample)), slots == np.arange(count)[:, None]
 
-        def run(fits: Lowered) -> Lowered:
-            starts = [
-                lambda: (fits.points[source, :side] + row.shake * shake)[seats],
-                lambda: place(sample, dim, curvature if curved else None, ties=False).points[seats],
-            ]
-            if size > side:
-                starts.append(lambda: place(distances, dim, None, ties=False).points[padded])
-            points = lax.switch(jnp.int32(row.classical * (1 + row.whole)), starts)
-            free = (row.low < row.high) & ~(is_tree & (slot == HYPERBOLIC))
-            low, high = (jnp.where(free, end, curvature) for end in (row.low, row.high))
-            bounds = (low, high) if curved else None
-            found = lower(tiles, points, curvature, bounds, row.whole != 0, row.tol, row.limit)
-            kept = (row.forced != 0) | (found.total < fits.total[slot] - exact / 16)
-            return choose(kept, jax.tree.map(lambda a, b: a.at[slot].set(b), fits, found), fits)
+    def one_round(best: _Best, item: tuple) -> tuple[_Best, None]:
+        source, move = item
+        start = _rows(best, source)
+        needed = (best.total[slots] > exact) & ((source == 0) | (start.curvature != 0))
+        tol, limit = jnp.where(source < slots, 1e-7, 1e-5), jnp.where(needed, 200, 0)
+        found = _lower(sample, start.points + move, start.curvature, signs[slots], tol, limit)
+        return _kept(best, found, owned, exact / 16), None
 
-        return (when(needs[jnp.int32(row.needed)], run, fits), is_tree), None
+    return lax.scan(one_round, best, (sources, moves))[0]
 
-    zeros = jnp.zeros((3, tiles.padded, dim), dtype)
-    none = Lowered(zeros, zeros[:, 0, 0], zeros[..., 0], zeros[:, 0, 0] + np.inf, zeros[:, 0, 0])
-    fits, is_tree = lax.scan(attempt, (none, jnp.asarray(False)), (plan.table, plan.shakes))[0]
-    fits = jax.tree.map(lambda x: x[jnp.where(fits.curvature[:3] == 0, FLAT, np.arange(3))], fits)
-    stress = jnp.sqrt(fits.total / jnp.maximum(jnp.sum(distances**2), 1))
-    points = jnp.zeros((3, size, dim), dtype).at[:, order].set(fits.points[:, :size])
-    solved = (fits.gain < 1e-3).all() & (stress[FLAT] < jnp.inf)
-    return Refined(points, fits.curvature, stress, is_tree, solved)
+
+def _extended(
+    distances: Matrix, order: Array, fits: Lowered, signs: np.ndarray, is_tree: Bool[Array, ""]
+) -> Lowered:
+    """Fits of all the points, each of which starts at its nearest neighbour in the sample.
+
+    Flat space starts from their classical scaling too.
+    """
+    points = fits.points[:, distances[order].argmin(0)]
+    points = jnp.concatenate([points, sketch(distances, points.shape[2], None)[None]])
+    slots = np.append(np.arange(len(signs)), 0)
+    curvature = fits.curvature[slots]
+    limit = jnp.where((slots == 0) | (curvature != 0), MOST_STEPS, 0)
+    found = _lower(distances, points, curvature, signs[slots], 1e-6, limit, is_tree)
+    flat = jnp.where(found.total[-1] < found.total[0], len(signs), 0)
+    return _rows(found, jnp.where(signs == 0, flat, slots[:-1]))
+
+
+def _lower(
+    distances: Matrix,
+    points: Float[Array, "starts n dim"],
+    curvature: Float[Array, " starts"],
+    signs: np.ndarray | Array,
+    tol: ScalarLike,
+    limit: ScalarLike = MOST_STEPS,
+    steep: ScalarLike = False,
+) -> Lowered:
+    """A descent from each start, in which K keeps its sign. If `steep`, a negative K is `STEEP`."""
+    low = jnp.where(signs < 0, jnp.where(steep, STEEP, steepest(points.dtype)), 0)
+    high = jnp.where(signs > 0, ROUNDEST, jnp.where(steep, low, 0))
+    bounds = None if isinstance(signs, np.ndarray) and not signs.any() else (low, high)
+    tol, limit = (jnp.broadcast_to(x, curvature.shape) for x in (tol, limit))
+    return jax.vmap(partial(lower, distances))(points, curvature, bounds, tol, limit)
+
+
+def _kept(best: _Best, found: Lowered, owned: ArrayLike, margin: ScalarLike) -> _Best:
+    """For each geometry, the lowest of the fits that it owns, if that gains more than `margin`."""
+    totals = jnp.where(owned, found.total, jnp.inf)
+    new = _rows(_Best(found.points, found.curvature, found.total), totals.argmin(1))
+    return jax.vmap(choose)(totals.min(1) < best.total - margin, new, best)
+
+
+def _rows(fits: T, index: Array) -> T:
+    return jax.tree.map(lambda x: x[index], fits)
+
+
+def _total(distances: Matrix) -> Scalar:
+    return jnp.maximum(jnp.sum(distances**2), 1)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Scalar
 
-from hodojax._numerics.leading import leading_factor
+from hodojax._numerics.leading import leading_factor, rough_factor
 from hodojax._numerics.spectra import Matrix, Vector
 from hodojax._runtime.arrays import epsilon, sum_last
 from hodojax.geometry.spaces import Points, polar, sinc
@@ -43,6 +43,15 @@ def place(
     factor, solved, gap = leading_factor(plane.gram, dim, False)
     points = from_tangent(factor / plane.scaling[:, None], plane.height, curvature)
     return Placed(points, solved, gap < eps**0.5 + 2 * _ripple(curvature))
+
+
+def sketch(distances: Matrix, dim: int, curvature: Scalar | None) -> Points:
+    """`place`, quickly: exact for exact distances, and otherwise good enough for a start."""
+    if curvature is None:
+        return rough_factor(gram(distances), dim)
+    plane = tangent(distances, curvature)
+    factor = rough_factor(plane.gram, dim)
+    return from_tangent(factor / plane.scaling[:, None], plane.height, curvature)
 
 
 def from_tangent(projections: Points, height: Vector, curvature: Scalar) -> Points:

@@ -1,46 +1,25 @@
-"""Lowering the stress of points, and of their curvature with them.
+"""Lowering the stress of points, and of their curvature with them."""
 
-The pairs are taken in square tiles of the lower triangle, which stay in the cache. The first tile
-alone is a sample of the points, so one compiled loop serves both the sample and the whole.
-"""
-
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, Scalar, ScalarLike
+from jaxtyping import Scalar, ScalarLike
 
 from hodojax._numerics.descent import Point, descend
 from hodojax._numerics.spectra import Matrix, Vector, matmul
 from hodojax._runtime import twins
 from hodojax._runtime.arrays import epsilon, sum_last
+from hodojax._runtime.memory import block_size
 from hodojax.geometry.spaces import Chart, Pairs, Points, arcs, bend, chart, root, slant
 
-T = TypeVar("T")
+MOST_STEPS = 1000
 
 ROUNDEST = (3 * np.pi) ** 2
 """The greatest K that is tried."""
-
-
-class Tiles(NamedTuple):
-    """Distances among `size` points. Past those, and on the diagonal, the entries are −1."""
-
-    distances: Float[Array, "tiles side side"]
-    size: int
-
-    @property
-    def side(self) -> int:
-        return self.distances.shape[-1]
-
-    @property
-    def padded(self) -> int:
-        return -(-self.size // self.side) * self.side
-
-    @property
-    def corners(self) -> Int[np.ndarray, "tiles 2"]:
-        return _corners(self.size, self.side)
 
 
 class Pull(NamedTuple):
@@ -80,37 +59,20 @@ def squared_stress(realised: Pairs, distances: Pairs) -> Scalar:
     return jnp.sum((realised - distances) ** 2) / jnp.maximum(jnp.sum(distances**2), 1)
 
 
-def tiled(distances: Matrix, order: Int[Array, " n"], side: int) -> Tiles:
-    """The distances between the points in this order."""
-    size = len(order)
-    rows, columns = _corners(size, side).T[..., None] + np.arange(side, dtype=np.int32)
-    first, second = (order[np.minimum(index, size - 1)] for index in (rows, columns))
-    rows, columns = jnp.asarray(rows)[:, :, None], jnp.asarray(columns)[:, None]
-    found = distances.at[first[:, :, None], second[:, None]].get(mode="promise_in_bounds")
-    return Tiles(jnp.where((rows < size) & (columns < size) & (rows != columns), found, -1), size)
-
-
-def pulls(
-    rows: Chart, columns: Chart, curvature: Scalar | None, distances: Pairs
-) -> tuple[Pull, Pull]:
-    """What the pairs between two sets of points do to each set. Negative distances are left out."""
+def pulls(rows: Chart, columns: Chart, curvature: Scalar | None, distances: Pairs) -> Pull:
+    """What the pairs between two sets of points do to the first, but for negative distances."""
     arc = arcs(rows, columns, curvature)
-    error = jnp.where(distances < 0, 0, arc.length - distances)
-    apart = (distances >= 0) & (arc.gap > epsilon(error.dtype) ** 2) & (arc.chord > _near(error))
+    error, eps = jnp.where(distances < 0, 0, arc.length - distances), epsilon(distances.dtype)
+    # Points that are any closer have no direction between them that rounding would not swamp.
+    apart = (distances >= 0) & (arc.gap > eps**2) & (arc.chord > 8 * eps)
     rate = jnp.where(apart, 1 / arc.gap, 0)
     force = error * slant(arc)
-    spring = force * rate * rate
-
-    def pull(own: Chart, other: Chart, axis: int) -> Pull:
-        ends = jnp.column_stack([other.y, jnp.ones_like(other.a)])
-        sums = matmul(spring, ends) if axis else matmul(ends.T, spring).T
-        squares, by_y = (error**2).sum(axis), own.y * sums[:, -1:] - sums[:, :-1]
-        if curvature is None:
-            return Pull(squares, by_y, *[jnp.zeros_like(squares)] * 3)
-        terms = force, error * bend(arc, curvature), (slant(arc) * rate) ** 2
-        return Pull(squares, by_y, *(term.sum(axis) for term in terms))
-
-    return pull(rows, columns, 1), pull(columns, rows, 0)
+    sums = matmul(force * rate * rate, jnp.column_stack([columns.y, jnp.ones_like(columns.a)]))
+    squares, by_y = (error**2).sum(1), rows.y * sums[:, -1:] - sums[:, :-1]
+    if curvature is None:
+        return Pull(squares, by_y, *[jnp.zeros_like(squares)] * 3)
+    terms = force, error * bend(arc, curvature), (slant(arc) * rate) ** 2
+    return Pull(squares, by_y, *(term.sum(1) for term in terms))
 
 
 def across(points: Points, at: Chart, pull: Pull, count: ScalarLike) -> Vector:
@@ -129,43 +91,33 @@ def scaled_across(points: Points, vector: Points, factor: Vector) -> Points:
     return along + factor[:, None] * (vector - along)
 
 
-def lowered(
+def lower(
     distances: Matrix,
     points: Points,
     curvature: Scalar,
-    bounds: tuple[Scalar, Scalar],
-    tol: ScalarLike,
-    limit: ScalarLike,
-) -> Lowered:
-    """`lower` on all of the points, by its twin in `_kernels/refine.cc` where that can run."""
-
-    def defined(distances: Matrix, points: Points, given: Vector) -> Lowered:
-        tiles = tiled(distances, jnp.arange(len(points)), len(points))
-        return lower(tiles, points, given[0], (given[1], given[2]), False, given[3], given[4])
-
-    def natively(distances: Matrix, points: Points, given: Vector) -> Lowered:
-        shapes = points.shape, (), points.shape[:1], (), ()
-        results = [jax.ShapeDtypeStruct(shape, points.dtype) for shape in shapes]
-        return Lowered(*twins.call("hodojax_lower", results)(distances, points, given))
-
-    given = jnp.array([curvature, *bounds, tol, limit], points.dtype)
-    return twins.twin(defined, natively, distances, points, given)
-
-
-def lower(
-    tiles: Tiles,
-    points: Points,
-    curvature: Scalar,
     bounds: tuple[Scalar, Scalar] | None,
-    whole: ScalarLike,
     tol: ScalarLike,
     limit: ScalarLike,
 ) -> Lowered:
     """Move the points, and K within its bounds, until a step gains less than the share `tol`.
 
-    Without bounds the space is flat. Unless `whole`, only the points of the first tile move.
+    Without bounds the space is flat. The first of at most `limit` steps only measures the start,
+    and with none the total is `inf`.
     """
-    count = jnp.where(whole, tiles.size, tiles.side).astype(points.dtype)
+    settings = jnp.array([curvature, *(bounds or (0, 0)), tol, limit], points.dtype)
+    definition = partial(_descend, flat=bounds is None)
+    return twins.twin(definition, _natively, distances, points, settings)
+
+
+def _natively(distances: Matrix, points: Points, settings: Vector) -> Lowered:
+    """`_descend`, by `_kernels/refine.cc`."""
+    shapes = points.shape, (), points.shape[:1], (), ()
+    results = [jax.ShapeDtypeStruct(shape, points.dtype) for shape in shapes]
+    return Lowered(*twins.call("hodojax_lower", results)(distances, points, settings))
+
+
+def _descend(distances: Matrix, points: Points, settings: Vector, flat: bool) -> Lowered:
+    (curvature, low, high, tol, limit), count = settings, len(points)
 
     def split(x: Vector) -> Points:
         return x[:-1].reshape(points.shape[::-1]).T
@@ -175,23 +127,26 @@ def lower(
 
     def evaluate(x: Vector) -> Point:
         points = split(x)
-        if bounds is None:
-            pull = _pull(tiles, chart(points, None), None, whole)
+        if flat:
+            pull = _pull(distances, chart(points, None), None)
             return Point(
                 x, pull.squares.sum() / 4, join(pull.by_y, 0), (pull.squares, pull.stiffness)
             )
-        curvature = jnp.clip(x[-1], *bounds)
+        curvature = jnp.clip(x[-1], low, high)
         at, back = jax.vjp(chart, points, curvature)
-        pull = _pull(tiles, at, curvature, whole)
+        pull = _pull(distances, at, curvature)
         by_points, slope = back(Chart(pull.by_y, pull.by_log_a / at.a))
         slope += pull.by_curvature.sum() / 2
-        held = jnp.where(slope > 0, curvature <= bounds[0], curvature >= bounds[1])
+        held = jnp.where(slope > 0, curvature <= low, curvature >= high)
         gradient = join(by_points, jnp.where(held, 0, slope))
-        extra = pull.squares, across(points, at, pull, count)
+        extra = (
+            pull.squares,
+            jnp.where((low == 0) & (high == 0), 1, across(points, at, pull, count)),
+        )
         return Point(x.at[-1].set(curvature), pull.squares.sum() / 4, gradient, extra)
 
     def precondition(point: Point, vector: Vector) -> Vector:
-        if bounds is None:
+        if flat:
             return vector * (1.5 / count)
         moved = scaled_across(split(point.x), split(vector), point.extra[1])
         # Distances change by about 0.005 for each unit of K, and by less in a steep space.
@@ -216,30 +171,15 @@ def lower(
     )
 
 
-def _near(like: Array) -> float:
-    """Points that are this close have no direction between them that rounding would not swamp."""
-    return 8 * epsilon(like.dtype)
+def _pull(distances: Matrix, at: Chart, curvature: Scalar | None) -> Pull:
+    """That of all pairs, a block of rows at a time."""
+    size = len(distances)
 
+    def row(index: Scalar) -> Pull:
+        own = jax.tree.map(lambda x: x[index, None], at)
+        wanted = jnp.where(jnp.arange(size) == index, -1, distances[index])
+        return jax.tree.map(lambda x: x[0], pulls(own, at, curvature, wanted[None]))
 
-def _corners(size: int, side: int) -> Int[np.ndarray, "tiles 2"]:
-    return (np.transpose(np.tril_indices(-(-size // side))) * side).astype(np.int32)
-
-
-def _pull(tiles: Tiles, at: Chart, curvature: Scalar | None, whole: ScalarLike) -> Pull:
-    if len(tiles.distances) == 1:
-        return pulls(at, at, curvature, tiles.distances[0])[0]
-
-    def part(tree: T, start: Scalar) -> T:
-        return jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, tiles.side), tree)
-
-    def add(index: Scalar, total: Array) -> Array:
-        row, column = jnp.asarray(tiles.corners)[index]
-        both = pulls(part(at, row), part(at, column), curvature, tiles.distances[index])
-        for start, pull, counts in zip((row, column), both, (True, row != column), strict=True):
-            summed = part(total, start) + jnp.where(counts, jnp.column_stack(pull), 0)
-            total = lax.dynamic_update_slice_in_dim(total, summed, start, 0)
-        return total
-
-    zero = jnp.zeros((len(at.y), at.y.shape[1] + 4), at.y.dtype)
-    total = lax.fori_loop(0, jnp.where(whole, len(tiles.distances), 1), add, zero)
-    return Pull(total[:, 0], total[:, 1:-3], *total[:, -3:].T)
+    block = block_size(8 * size * distances.dtype.itemsize, size)
+    rows = np.minimum(np.arange(size + -size % block), size - 1)
+    return jax.tree.map(lambda x: x[:size], lax.map(row, rows, batch_size=block))

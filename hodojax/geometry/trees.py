@@ -42,19 +42,24 @@ def tree_squares(distances: Matrix) -> Vector:
     size = len(distances)
     shared = (distances[0][:, None] + distances[0] - distances) / 2
 
-    def join(_: Scalar, state: tuple[Matrix, Vector]) -> tuple[Matrix, Vector]:
-        means, cluster = state
-        apart = jnp.where(cluster[:, None] != cluster, means, -jnp.inf)
-        first = jnp.argmax(apart.max(1))
-        members = (cluster == cluster[first]) | (cluster == cluster[jnp.argmax(apart[first])])
-        row = sum_last(jnp.where(members, means, 0)) / members.sum()
-        merged = jnp.where(members, row[:, None], row)
-        means = jnp.where(members[:, None] != members, merged, means)
-        return means, jnp.where(members, cluster[first], cluster)
+    def join(_: Scalar, state: tuple[Matrix, Matrix, Vector]) -> tuple[Matrix, Matrix, Vector]:
+        """The two clusters that share the most become one, named by the first."""
+        between, means, cluster = state
+        first = jnp.argmax(between.max(1))
+        second = jnp.argmax(between[first])
+        ones, twos = cluster == first, cluster == second
+        share = jnp.mean(twos, where=ones | twos, dtype=means.dtype)
+        row = (1 - share) * between[first] + share * between[second]
+        is_first, is_second = jnp.arange(size) == first, jnp.arange(size) == second
+        means = jnp.where(ones[:, None] & twos, between[first, second], means)
+        between = jnp.where(is_first[:, None], row, jnp.where(is_first, row[:, None], between))
+        between = jnp.where(is_second[:, None] | is_second, -jnp.inf, between)
+        return between, means, jnp.where(twos, first, cluster)
 
-    means = lax.fori_loop(0, size - 2, join, (shared, jnp.arange(size)))[0]
     others = ~jnp.eye(size, dtype=bool)
-    error = jnp.where(others, 2 * (means - shared), 0)
+    start = jnp.where(others, shared, -jnp.inf), jnp.zeros_like(shared), jnp.arange(size)
+    means = lax.fori_loop(0, size - 1, join, start)[1]
+    error = jnp.where(others, 2 * (means + means.T - shared), 0)
     leaves = sum_last(error)
     leaves = (leaves - sum_last(leaves) / (2 * size - 2)) / (size - 2)
     return sum_last(jnp.where(others, error - leaves[:, None] - leaves, 0) ** 2)

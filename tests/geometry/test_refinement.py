@@ -11,10 +11,12 @@ from scipy.optimize import least_squares
 from scipy.spatial.distance import cdist, pdist, squareform
 
 import hodojax as hj
-from hodojax._runtime import native, twins
+from hodojax._runtime import native, tuning, twins
 from hodojax.geometry import refinement
-from hodojax.geometry.attempts import HYPERBOLIC, SPHERICAL
+from hodojax.geometry.stress import lower
 from tests.geometry.samples import SPACES, geodesics, noisy, plane, shuffled, sphere, stress, tree
+
+needs_kernels = pytest.mark.skipif(not native.library(), reason="no native kernels are in use")
 
 
 def smacof(distances, points):
@@ -114,25 +116,40 @@ def test_refined_points_follow_a_motion():
     assert_allclose(found, (fitted(given(0.01)) - fitted(given(-0.01))) / 0.02, atol=5e-3)
 
 
-@pytest.mark.skipif(not native.library(), reason="no native kernels are in use")
-def test_the_kernel_agrees_with_its_definition(monkeypatch):
-    monkeypatch.setattr(refinement, "SAMPLE", 30)  # So that 37 points take three tiles.
-
-    def usual(distances):
-        return refinement.refine(distances / distances.max(), 2, (HYPERBOLIC, SPHERICAL), True)
-
-    def defined(distances):
+def both_ways(function):
+    def defined(*arguments):
         with mock.patch.object(twins, "twin", lambda definition, _, *given: definition(*given)):
-            return usual(distances)
+            return function(*arguments)
 
-    rng, both = default_rng(0), (jax.jit(usual), jax.jit(defined))
+    return jax.jit(function), jax.jit(defined)
+
+
+@needs_kernels
+def test_the_kernel_takes_the_steps_of_its_definition(x64, monkeypatch):
+    monkeypatch.setattr(tuning, "CPU_BLOCK_BYTES", 2**15)  # So that 37 rows take three blocks.
+    rng = default_rng(0)
+    distances = jax.device_put(noisy(sphere(37, rng, 1), 0.05, rng) / 2)
+    # K, its bounds and the limit: flat, fixed, free, held at a bound, only measured, and skipped.
+    cases = [(0, 0, 0, 12), (-9, -9, -9, 12), (2, 0, 50, 12), (-90, -900, 0, 12), (5, 0, 0.1, 12)]
+    k, low, high, limit = np.array([*cases, (30, 30, 30, 1), (1, 0, 9, 0)], float).T
+    starts = rng.normal(size=(len(k), 37, 2)) / 4
+    ways = both_ways(jax.vmap(lambda x, k, ends, limit: lower(distances, x, k, ends, 0, limit)))
+    one, other = (way(starts, k, (low, high), limit) for way in ways)
+    assert one.total[-1] == np.inf
+    for found, expected in zip(one, other, strict=True):
+        assert_allclose(found, expected, 1e-8, 1e-10)
+
+
+@needs_kernels
+@pytest.mark.slow
+def test_the_search_ends_alike_with_the_kernel_and_with_its_definition(x64):
+    rng, ways = default_rng(0), both_ways(lambda d: refinement.refine(d / d.max(), 2, (-1, 1)))
     for make in (*SPACES.values(), tree):
-        distances = noisy(make(37, rng), 0.05, rng)
-        one, other = (way(distances) for way in both)
-        best = np.argmin(one.stress)
+        distances = noisy(make(25, rng), 0.05, rng)
+        one, other = (way(distances) for way in ways)
         assert one.solved == other.solved
         assert one.is_tree == other.is_tree == (make is tree)
-        if make is not tree:
-            assert_allclose(one.stress.min(), other.stress.min(), 1e-4)
-        assert_allclose(one.curvature[best], other.curvature[best], atol=0.1)
-        assert_allclose(one.interval, other.interval, 0.01, 0.1)
+        kept = [0] if make is tree else [0, 1, 2]  # Rounding decides where a steep descent ends.
+        assert_allclose(np.take(one.stress, kept), np.take(other.stress, kept), 1e-6)
+        assert_allclose(one.curvature, other.curvature, atol=1e-3)
+        assert_allclose(one.interval, other.interval, atol=1e-3)
