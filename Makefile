@@ -11,7 +11,7 @@ demo: $(VENV)/.with-gymnasium
 test: export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/compiled
 test: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0.1
 test: $(VENV)/.with-dev
-	$(VENV)/bin/pytest -q -n 2 -m "not slow"
+	$(VENV)/bin/pytest -q -n 2 --dist loadgroup -m "not slow"
 
 lint: $(VENV)/.with-dev
 	$(VENV)/bin/ruff check .

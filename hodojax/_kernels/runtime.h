@@ -12,17 +12,19 @@
 
 #define HODOJAX_EXPORT extern "C" __attribute__((visibility("default")))
 
-// Exports a handler under `name`, which is what `native.call` takes.
-#define HODOJAX_HANDLER(name, function, binding)                 \
-  HODOJAX_EXPORT XLA_FFI_Error* name(XLA_FFI_CallFrame* frame) { \
-    static auto* handler = (binding).To(function).release();     \
-    return handler->Call(frame);                                 \
+// Exports under `name`, for `twins.call`, whichever of `function<float>(call)` and
+// `function<double>(call)` suits the first result.
+#define HODOJAX_KERNEL(name, function)                                            \
+  HODOJAX_EXPORT XLA_FFI_Error* name(XLA_FFI_CallFrame* frame) {                  \
+    static auto* handler = ffi::Ffi::Bind()                                       \
+                               .Ctx<ffi::ThreadPool>()                            \
+                               .RemainingArgs()                                   \
+                               .RemainingRets()                                   \
+                               .Attrs()                                           \
+                               .To(run_kernel<function<float>, function<double>>) \
+                               .release();                                        \
+    return handler->Call(frame);                                                  \
   }
-
-// The same for `function<float>(call)` or `function<double>(call)`, as the first result's type is.
-#define HODOJAX_KERNEL(name, function)                                   \
-  HODOJAX_HANDLER(name, (run_kernel<function<float>, function<double>>), \
-                  ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs())
 
 namespace hodojax {
 
