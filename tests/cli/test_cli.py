@@ -142,11 +142,22 @@ def test_learn_the_square(hodojax):
     assert_allclose(np.linalg.norm(saved["points"], axis=1), 0.5**0.5, 0.01)
 
 
-def test_learn_from_a_file_of_transitions(hodojax, tmp_path):
-    steps = "0,0,1", "1,0,2", "2,0,3", "3,0,0", "1,1,4", "5,0,1"  # A ring, a way out and a way in.
-    (tmp_path / "t.csv").write_text("state,action,next_state\n" + "\n".join(steps))
-    assert hodojax("learn", "t.csv", "--steps", "9000")[0] == 0
-    assert_allclose(np.load("hodojax-out/learned.npz")["cost"][4], [2, 1, 4, 3, 0, 2], 1e-4)
+def test_the_commands_solve_one_model_of_a_recording(hodojax, tmp_path):
+    # A ring with one slow step, a way out and a way in.
+    steps = [0, 0, 1], [1, 0, 2], [2, 0, 3], [3, 0, 0], [1, 1, 4], [5, 0, 1], [5, 0, 5]
+    rows = pandas.DataFrame(steps, columns=["state", "action", "next_state"]).assign(weight=1)
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    np.savez(tmp_path / "t.npz", **rows)
+    assert hj.load("t.npz", columns={"weight": "ignore"}).num_states == 6
+    for command in (["analyze", "t.npz"], ["learn", "t.csv", "--steps", "90000"]):
+        status, _, error = hodojax(*command)
+        assert (status, "Pass --column 'weight=ignore'" in error) == (2, True)
+        status, out, _ = hodojax(*command, "--column", "weight=ignore")
+        assert (status, "Counted from 7 transitions" in out) == (0, True)
+    exact, learned = np.load("hodojax-out/results.npz")["cost"], np.load("hodojax-out/learned.npz")
+    assert_allclose([exact[4], learned["exact"][4]], [[2, 1, 4, 3, 0, 3]] * 2)
+    assert_allclose(learned["cost"][4, :5], exact[4, :5], 1e-4)
+    assert learned["cost"][4, 5] == pytest.approx(3, 0.05)
 
 
 def test_bisim(hodojax):

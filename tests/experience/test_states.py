@@ -96,31 +96,6 @@ def test_a_heading_stands_in_for_an_action_only_on_request():
     assert hj.MDP.from_transitions(rows, cell_size=1).num_actions == 8
 
 
-@pytest.mark.parametrize("name", ["log.npz", "log.csv"])
-def test_the_commands_solve_one_model(hodojax, tmp_path, name):
-    rows = {"state": [0, 1, 1, 2], "action": [0, 0, 0, 0], "next_state": [1, 1, 2, 0]}
-    np.savez(tmp_path / "log.npz", **rows)
-    lines = [",".join(rows), *(",".join(map(str, x)) for x in zip(*rows.values(), strict=True))]
-    (tmp_path / "log.csv").write_text("\n".join(lines))
-    for command in (["analyze"], ["learn", "--steps", "9000"]):
-        status, out, error = hodojax(*command, name)
-        assert (status, "Counted from 4 transitions" in out) == (0, True), error
-    costs = np.load("hodojax-out/results.npz")["cost"], np.load("hodojax-out/learned.npz")["exact"]
-    assert_allclose(costs, [[[0, 3, 1], [1, 0, 2], [3, 2, 0]]] * 2)
-
-
-@pytest.mark.parametrize("name", ["log.npz", "log.csv"])
-def test_a_refusal_names_the_flag_that_mends_it(hodojax, tmp_path, name):
-    rows = {"state": [0, 1], "action": [0, 0], "next_state": [1, 0], "weight": [3, 4]}
-    np.savez(tmp_path / "log.npz", **rows)
-    (tmp_path / "log.csv").write_text("state,action,next_state,weight\n0,0,1,3\n1,0,0,4\n")
-    status, _, error = hodojax("bisim", name)
-    assert (status, "Pass --column 'weight=ignore'" in error) == (2, True)
-    status, out, _ = hodojax("bisim", name, "--column", "weight=ignore")
-    assert (status, "Counted from 2 transitions" in out) == (0, True)
-    assert hj.load("log.npz", columns={"weight": "ignore"}).num_states == 2
-
-
 def test_lingering_at_regular_places_makes_no_lattice():
     rng = np.random.default_rng(0)
     now = rng.uniform(0, 24, (20_000, 2))

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hodojax as hj
 from hodojax.experience.simulation import Simulator, uniforms
+from hodojax.model.mdp import rows_of
 from hodojax.tabular import updates
 from tests.references import dense, hitting_lp, square_costs, values_lp
 
@@ -103,7 +104,7 @@ def test_one_environment_is_the_textbook_algorithm(x64, for_goals):
 
 def test_draws_follow_the_rows_down_to_rare_outcomes():
     row = np.array([0.3, 0, 1e-5, *[0.69999 / 9] * 9])
-    simulator = Simulator.of(hj.MDP.from_dense(np.tile(row, (12, 1, 1)), width=None))
+    simulator = Simulator.of(rows_of(hj.MDP.from_dense(np.tile(row, (12, 1, 1)), width=None)))
     draws, other = uniforms(KEY, 2, 4_000_000)
     found = simulator.successors.ravel()[jax.jit(simulator.outcome)(0, 0, draws)]
     expected = row * len(draws)
