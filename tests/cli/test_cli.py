@@ -148,7 +148,8 @@ def test_the_commands_solve_one_model_of_a_recording(hodojax, tmp_path):
     rows = pandas.DataFrame(steps, columns=["state", "action", "next_state"]).assign(weight=1)
     rows.to_csv(tmp_path / "t.csv", index=False)
     np.savez(tmp_path / "t.npz", **rows)
-    assert hj.load("t.npz", columns={"weight": "ignore"}).num_states == 6
+    with pytest.warns(UserWarning, match="never recorded"):
+        assert hj.load("t.npz", columns={"weight": "ignore"}).num_states == 6
     for command in (["analyze", "t.npz"], ["learn", "t.csv", "--steps", "90000"]):
         status, _, error = hodojax(*command)
         assert (status, "Pass --column 'weight=ignore'" in error) == (2, True)
