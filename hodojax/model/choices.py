@@ -82,7 +82,7 @@ class Choices(Rows):
         chosen, sources = self.first_choice[:-1] + policy, self.pairs()[0][rows]
         own = jnp.where(chosen[sources] == rows, self.probabilities, 0)
         total = partial(jax.ops.segment_sum, segment_ids=sources, num_segments=self.num_states)
-        return Chain(chosen, sources, self.successors, own, total)
+        return Chain(chosen, lambda x: x[sources], self.successors, own, total)
 
     def outcomes(self) -> tuple[Rows, Callable[[Policy], Policy]]:
         count, each = len(self.successors), self.sizes.outcomes

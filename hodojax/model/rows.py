@@ -44,7 +44,7 @@ class Chain(NamedTuple):
     """The rows of a policy. Any entries of other rows have probability 0."""
 
     choices: Any  # Indexes an array over choices, and gives one over states.
-    sources: Int[Array, "..."]
+    spread: Callable[[Array], Array]  # Gives each entry the value of its own state.
     targets: Int[Array, "..."]
     probabilities: Float[Array, "..."]
     total: Callable[[Array], Float[Array, " states"]]  # Sums an array over entries.
@@ -227,10 +227,11 @@ class Table(Rows):
         return chain.having(costs=jnp.where(policy[:, None] == -1, jnp.inf, chain.costs))
 
     def chain(self, policy: Policy) -> Chain:
-        states, own = jnp.arange(self.num_states), self.follow(policy)
-        targets = jnp.broadcast_to(own.targets, own.probabilities.shape)
-        ends = states[:, None], targets[:, 0]
-        return Chain((states, policy), *ends, own.probabilities[:, 0], lambda x: x.sum(1))
+        rows = jnp.arange(self.num_states), policy
+        targets = self.targets if self.is_matrix else self.targets[rows]
+        return Chain(
+            rows, lambda x: x[:, None], targets, self.probabilities[rows], lambda x: x.sum(1)
+        )
 
     def outcomes(self) -> tuple[Rows, Callable[[Policy], Policy]]:
         def each(values: Array) -> Array:

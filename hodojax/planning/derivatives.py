@@ -20,6 +20,8 @@ from hodojax._runtime.memory import block_size
 from hodojax.planning.equation import Problem
 from hodojax.planning.objectives import CHANCE, SUCCESSOR, Objective
 
+_MOST_COPIED = 2**27
+
 Linear = Callable[[jax.Array], jax.Array]
 
 
@@ -40,7 +42,9 @@ def _(objective: Objective, primals: tuple, tangents: tuple) -> tuple[jax.Array,
     values = as_function_of(objective, *primals)
     num_goals, num_states = values.shape
     direct = num_goals * num_states**3 <= tuning.MOST_DIRECT_WORK * (32 if num_goals == 1 else 1)
-    entries = problem.rows.chain(policy[0]).targets.size
+    entries = problem.rows.chain(policy[0]).probabilities.size
+    # Building the matrix takes a copy of a ragged model's entries for each state.
+    direct &= problem.rows.sizes.regular or num_states * entries <= _MOST_COPIED
     work = max(entries, direct * num_states**2) * values.dtype.itemsize
     # A failure reaches the derivative at both ends, so that forward and reverse mode both see it.
     solved = ~jnp.isnan(values).any()
@@ -70,18 +74,18 @@ def _change(
     choices, here, there, _, total = problem.rows.chain(policy)
     known = jnp.where(jnp.isfinite(values), values, 0)
     # A cost has no finite derivative in a chance of moving to an infinite one, so that is left out.
-    finite = active[here] & jnp.isfinite(values)[there]
-    counts = finite & (there != here)
+    finite = here(active) & jnp.isfinite(values)[there]
+    counts = finite & (there != here(jnp.arange(len(values))))
 
     def steps(values: jax.Array) -> jax.Array:
-        return jnp.where(counts, values[there] - values[here], 0)
+        return jnp.where(counts, values[there] - here(values), 0)
 
     def residual(problem: Problem, values: jax.Array, steps: jax.Array) -> jax.Array:
         """From the rows as given, so that their empty entries have derivatives too."""
         p, (gamma, complement) = problem.rows.chain(policy).probabilities, problem.discount
         if objective is SUCCESSOR:
             spent = problem.durations[choices]  # type: ignore[index]
-            growth = jnp.expm1(jnp.minimum(-problem.discount.decay * (spent[here] + steps), 80))
+            growth = jnp.expm1(jnp.minimum(-problem.discount.decay * (here(spent) + steps), 80))
             return -total(p * jnp.where(finite, growth, -1)) / problem.discount.decay
         paid = jnp.where(active, problem.rows.costs[choices], 0)
         paid *= 1 if problem.chance is None else problem.chance
@@ -95,16 +99,13 @@ def _change(
         return jnp.where(active, -(total(weights * steps(x)) + own * x) / leaving, x)
 
     push = jax.jvp(lambda given: residual(given, known, steps(known)), (problem,), (tangent,))[1]
-    solve = partial(_factorise, there.size) if direct else sum_series
+    solve = _factorise if direct else sum_series
     return lax.custom_linear_solve(system, jnp.where(active, push / leaving, 0), solve, solve)
 
 
-def _factorise(entries: int, system: Linear, b: jax.Array) -> jax.Array:
+def _factorise(system: Linear, b: jax.Array) -> jax.Array:
     """LU, refined against `system`, whose differences keep a rare exit that the matrix rounds."""
-    columns = lax.map(
-        system, jnp.eye(len(b), dtype=b.dtype), batch_size=block_size(entries / 64, len(b))
-    )
-    factors = jax.scipy.linalg.lu_factor(columns.T)
+    factors = jax.scipy.linalg.lu_factor(jax.vmap(system, 1, 1)(jnp.eye(len(b), dtype=b.dtype)))
 
     def refine(state: tuple) -> tuple[tuple, jax.Array]:
         step = jax.scipy.linalg.lu_solve(factors, b - system(state[0]))
