@@ -28,32 +28,32 @@ def usual(mdp, gamma, **options):
 
 
 def reference(mdp, gamma, kind="standard", policy=None):
-    """Value iteration with POT's exact transport."""
+    """The fixed point under POT's exact couplings, which are found anew until it stays put."""
     P, R = dense(mdp), np.asarray(mdp.rewards, float)
     if policy is not None:
         policy = np.eye(P.shape[1])[policy] if policy.ndim == 1 else policy
         P, R = np.einsum("sa,sat->st", policy, P)[:, None], (policy * R).sum(1, keepdims=True)
-    d, actions = np.zeros((len(P),) * 2), range(P.shape[1])
+    size, count = R.shape
+    paid, plans = abs(R[..., None, None] - R), np.einsum("sai,tbj->satbij", P, P)
+    pairs = [x for x in np.ndindex(paid.shape) if x[0] <= x[2] and (kind == "lax" or x[1] == x[3])]
+    d = 1 - np.eye(size)
 
-    def gap(s, a, t, b):
-        p, q = P[s, a], P[t, b]
-        moved = (
-            p @ d @ q
-            if kind == "mico"
-            else ot.emd2(p, q, d, center_dual=False, check_marginals=False)
-        )
-        return abs(R[s, a] - R[t, b]) + gamma * moved
+    def sweep(d):
+        gaps = paid + gamma * np.tensordot(plans, d)
+        if kind == "lax":
+            return np.maximum(gaps.min(1).max(2), gaps.min(3).max(1))
+        return gaps[:, range(count), :, range(count)].max(0)
 
     while True:
-        old = d.copy()
-        for s, t in zip(*np.triu_indices(len(P)), strict=True):
-            if kind == "lax":
-                gaps = np.array([[gap(s, a, t, b) for b in actions] for a in actions])
-                d[s, t] = d[t, s] = max(gaps.min(0).max(), gaps.min(1).max())
-            else:
-                d[s, t] = d[t, s] = max(gap(s, a, t, a) for a in actions)
-        if abs(d - old).max() < 1e-10:
-            return d
+        for s, a, t, b in pairs * (kind != "mico"):
+            plans[s, a, t, b] = ot.emd(
+                P[s, a], P[t, b], d, center_dual=False, check_marginals=False
+            )
+            plans[t, b, s, a] = plans[s, a, t, b].T
+        if abs(sweep(d) - d).max() < 1e-12:
+            return np.where(d < 1e-11, 0, d)
+        while abs(d - (d := sweep(d))).max() > 1e-13:
+            pass
 
 
 def awkward(seed, width, size=8):

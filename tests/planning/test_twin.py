@@ -121,11 +121,10 @@ def test_ctrl_c_ends_a_long_solve():
 )
 def test_a_gpu_gets_few_loops_and_conditionals(solver, loops, conditionals, monkeypatch):
     monkeypatch.setattr(memory.jax, "default_backend", lambda: "gpu")
-    jax.clear_caches()
     flat = jax.jit(lambda *leaves: jax.tree.leaves(solver(tree.unflatten(leaves))))
-    leaves, tree = jax.tree.flatten(hj.envs.rooms(3, 6, slip=0.2))
+    # JAX keeps what it traces, so no other test may use a model of this size.
+    leaves, tree = jax.tree.flatten(hj.envs.rooms(2, 11, slip=0.2))
     program = jax.export.export(flat, platforms=["cuda"])(*leaves).mlir_module()
-    jax.clear_caches()
     assert program.count("stablehlo.while") <= loops
     assert program.count("stablehlo.case") <= conditionals
     scatters = re.findall(r'"stablehlo.scatter".*?stablehlo.return', program, re.S)
