@@ -68,8 +68,9 @@ def interval(
             return fit.points, judge(fit.squares)
 
         walk = iterate(partial(_advance, attempt, bound), walk, _ROUNDS)[0]
-        bounded = (walk.next < bound) & (walk.done | (walk.outside < jnp.inf))
-        return way * jnp.where(bounded, walk.next, jnp.inf)
+        # An unfinished walk gives the nearest K that it ruled out, and stays short of flat space.
+        x = jnp.where(walk.done | (walk.outside == 0), walk.next, walk.outside)
+        return way * jnp.where(x < bound, x, jnp.inf)
 
     floor = jnp.where(has_errors(best.sum(), total), SHEER, 0.95 * steepest(total.dtype))
     floor = jnp.where(is_tree | (found[3:] <= 1).any(), jnp.inf, floor)

@@ -90,7 +90,8 @@ def _classical(sample: Matrix, dim: int, signs: np.ndarray) -> _Best:
     """The best of classical scaling in each geometry, which is tried at four K at a time.
 
     Points hardly move in a steep space. So there the steps in K grow finer, for as long as they may
-    be what limits the fit.
+    be what limits the fit. Few points on a sphere descend before they are compared, since their
+    best start may slide to flat space while a worse one leads to an exact fit.
     """
     dtype, ladder = sample.dtype, np.concatenate([[0], *(_LADDERS[s] for s in signs[1:])])
     if len(signs) == 1:
@@ -103,7 +104,8 @@ def _classical(sample: Matrix, dim: int, signs: np.ndarray) -> _Best:
         finer = best.curvature[1] * jnp.exp(spacing * np.array([-2, -1, 1, 2], dtype))
         curvature = jnp.where(count < len(rungs), rungs.at[count].get(mode="clip"), finer)
         points = jax.vmap(partial(sketch, sample, dim))(curvature)
-        found = _lower(sample, points, curvature, jnp.sign(curvature), 0, limit=1)
+        limit = jnp.where(curvature > 0, max(400 // len(sample), 1), 1)
+        found = _lower(sample, points, curvature, jnp.sign(curvature), 1e-5, limit)
         best = _kept(best, found, jnp.sign(curvature) == signs[:, None], 0)
         limited = (best.curvature[1] < -30) & (best.total[1] < (spacing / 8) ** 2 * _total(sample))
         return (best, count + 1), (count + 1 >= len(rungs)) & ~limited

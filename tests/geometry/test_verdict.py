@@ -32,7 +32,10 @@ def auto(distances, **options):
 def trials(curvature, share, size=SIZE, seeds=20):
     given = (noisy(SPACES[curvature](size, r), share, r) for r in map(default_rng, range(seeds)))
     fits = (auto(distances, throw=False) for distances in given)
-    return np.array([(fit.curvature, *fit.curvature_interval) for fit in fits]).T
+    found, low, high = np.array([(fit.curvature, *fit.curvature_interval) for fit in fits]).T
+    assert np.array_equal(found == 0, (low <= 0) & (high >= 0))
+    assert np.all((low <= found) & (found <= high))
+    return found, low, high
 
 
 @pytest.mark.parametrize("share", [0.05, 0.1])
@@ -103,6 +106,17 @@ def test_errors_that_share_a_point_widen_the_interval():
 def test_a_noisy_line_is_not_taken_for_an_equator():
     fits = [auto(noisy(plane(SIZE, rng, 1), 0.05, rng)) for rng in map(default_rng, range(20))]
     assert not any(fit.curvature for fit in fits)
+
+
+def test_an_exact_line_allows_every_sphere_whose_equator_holds_it():
+    for rng in map(default_rng, range(10)):
+        distances = plane(6, rng, 1)
+        assert auto(distances).curvature_interval[1] > (np.pi / distances.max()) ** 2
+
+
+def test_six_exact_points_on_a_sphere_are_never_taken_for_flat():
+    for seed in (13, 66):  # The best of their classical starts descends to flat space.
+        assert_allclose(auto(sphere(6, default_rng([77, seed]))).curvature, 1, 1e-3)
 
 
 def test_an_exact_steep_space_keeps_its_curvature():
