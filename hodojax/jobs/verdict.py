@@ -103,9 +103,11 @@ def shape_lines(
         if len(shape.one_way):
             text += (
                 f" {len(shape.one_way):,} of them, drawn as crosses, are joined to the rest in one "
-                "direction only. They count in the stress, but not in the curvature."
+                "direction only."
             )
-        yield "Placed", text
+        stress = float(shape.embedding.stress)
+        text += f" With the placed {noun}s the stress is {stress:.3g}"
+        yield "Placed", f"{text}{', a poor fit' * (stress > _POOR)}. What follows leaves them out."
     spectrum = shape.spectrum
     text = f"Yes: they fit in flat space of {counted(int(spectrum.rank), 'dimension')}."
     if not spectrum.is_euclidean:
@@ -118,17 +120,20 @@ def shape_lines(
 
 def curvature_line(shape: Shape, advice: str = "") -> Line:
     """The verdict, and what the pictures make of it."""
-    text = curvature_words(shape.embedding, advice)
+    text = curvature_words(shape.embedding, advice, _circulation(shape))
     if drawn(shape) is not shape.embedding:
         text += " The pictures show the flat fit, since a Poincaré disc would crowd at its rim."
     return "Curvature", text
 
 
-def curvature_words(embedding: hj.Embedding, advice: str = "") -> str:
-    """What an automatic embedding found, how sure that is, and whether it fits."""
+def curvature_words(embedding: hj.Embedding, advice: str = "", circulation: float = 0.0) -> str:
+    """What an automatic embedding found, how sure that is, and whether it fits.
+
+    The stresses are of the points that gave K, and not of any that were placed from them.
+    """
     assert embedding.curvature_interval is not None
     dimensions = counted(embedding.points.shape[1], "dimension")
-    curvature, stress = float(embedding.curvature), float(embedding.stress)
+    curvature, stress = float(embedding.curvature), float(embedding.stresses[embedding.geometry])
     low, high = (float(end) + 0.0 for end in embedding.curvature_interval)
     flat = float(embedding.stresses["euclidean"])
     interval = f"The 95% interval for K runs from {low:.3g} to {high:.3g}".replace("inf", "∞")
@@ -149,19 +154,29 @@ def curvature_words(embedding: hj.Embedding, advice: str = "") -> str:
             "and holds 0."
         )
     else:
-        stress = float(embedding.stresses[embedding.geometry])  # Of the same points as `flat`.
         sure = "The fit is exact, which fixes K" if low == high else f"{interval}, and excludes 0"
         text = (
             f"{embedding.geometry} space fits best, K = {curvature:.4g} (radius "
             f"{abs(curvature) ** -0.5:.4g}), with stress {stress:.3g} against flat space's "
             f"{flat:.3g}. {sure}."
         )
-    if (stress := float(embedding.stress)) > _POOR:
+    if stress**2 - circulation**2 > _POOR**2:
         text += (
             f" No space of {dimensions} fits well: the best misses the distances by "
             f"{stress:.0%}, so its curvature is only a rough summary.{advice}"
         )
+    elif stress > _POOR:
+        text += " The round-trip means fit well. Circulation, which no space holds, adds the rest."
     return f"In {dimensions} {text}"
+
+
+def _circulation(shape: Shape) -> float:
+    """The stress that would remain if the round-trip means were fitted exactly."""
+    if not shape.has_heights:
+        return 0.0
+    among = shape.near[:, shape.landmarks].astype(float)
+    lopsided = np.linalg.norm(among - among.T) / np.linalg.norm(2 * among)
+    return float(lopsided * np.sqrt(1 - np.asarray(shape.embedding.height_share)))
 
 
 def _improvement(embedding: hj.Embedding) -> float:
