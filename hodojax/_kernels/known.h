@@ -70,7 +70,9 @@ class Known {
         least_chance = x > 0 ? std::min(least_chance, x) : least_chance;
       }
     }
-    const double slack = 1 + 3 * task.chance_bound + 2 * task.template noise<double>(model, 1);
+    const int plainly = std::max(model.widest - kLongRow, 1);  // These sums are not compensated.
+    const double noise = task.template noise<double>(model, plainly);
+    const double slack = 1 + 3 * task.chance_bound + 2 * noise;
     for (int c = 0; c < model.num_choices(); ++c) {
       std::array<double, G> mean{}, shortfall{};
       for (const auto [target, weight] : model.entries_of(c)) {

@@ -115,6 +115,11 @@ bool Model::build(const Table<T>& table, Objective objective, const std::vector<
       entries[end++] = {target, std::max(gamma * p, kTiny<double>)};
       leaving += gamma * p;
     }
+    if (begin[row + 1] - begin[row] > kLongRow) {
+      Compensated<double> exact;
+      for (int i = begin[row]; i < begin[row + 1]; ++i) exact.add(table.probabilities[i]);
+      total = exact.sum;
+    }
     const double exit = complement * total;
     if (exit > 0) entries[end++] = {sink(), exit};
     if (end == start) return;

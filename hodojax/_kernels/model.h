@@ -18,6 +18,21 @@ constexpr double kLeastChance = sizeof(T) == 4 ? 4.6e-31 : 7.6e-247;
 template <typename T>
 constexpr double kHugeCost = sizeof(T) == 4 ? 5e22 : 3e184;
 
+// In double, the proofs sum a row of more entries than this by Kahan's method. Its error is less
+// than that of so many roundings, however long the row.
+constexpr int kLongRow = 32;
+
+template <typename V>
+struct Compensated {
+  void add(V term) {
+    const V part = term - excess, before = sum;
+    sum += part;
+    excess = (sum - before) - part;
+  }
+
+  V sum{}, excess{};
+};
+
 // The caller's arrays for one model, as in model/choices.py.
 template <typename T>
 struct Table {

@@ -105,11 +105,12 @@ struct Sweeps {
                                        T share, T* excess) const {
     each_group(visit, values, [&](int node, int base, const Group& here) HODOJAX_LAMBDA {
       Group best = all(kInf<T>);
-      each_gap<kOwnCosts>(node, base, values, here,
-                          [&](int c, const Group& gap, const Group&) HODOJAX_LAMBDA {
-                            const T factor = boost ? boost[c] : 1;
-                            for (int j = 0; j < N; ++j) best[j] = least(best[j], gap[j] * factor);
-                          });
+      each_gap<kOwnCosts, false>(node, base, values, here,
+                                 [&](int c, const Group& gap, const Group&) HODOJAX_LAMBDA {
+                                   const T factor = boost ? boost[c] : 1;
+                                   for (int j = 0; j < N; ++j)
+                                     best[j] = least(best[j], gap[j] * factor);
+                                 });
       where_fixed(node, base, all(0), best);
       Group most = get(excess + base), allowed;
       if constexpr (kOwnCosts) {
@@ -167,19 +168,29 @@ struct Sweeps {
 
   // Calls `use(choice, gap, size)`, where `size` sums the magnitudes of the gap's terms. A choice
   // that may meet an infinite value has a gap of inf or NaN, and `least` passes over both.
-  template <bool kOwnCosts, typename F>
+  template <bool kOwnCosts, bool kProves = true, typename F>
   HODOJAX_INLINE void each_gap(int node, int base, const T* values, const Group& here,
                                F use) const {
     for (int c = rows.first_choice[node], last = rows.first_choice[node + 1]; c < last; ++c) {
       Group gap = kOwnCosts ? get(costs + at(c) + base) : all(rows.choices[c].cost), size;
       for (int j = 0; j < N; ++j) size[j] = magnitude(gap[j]);
-      for (const auto [target, weight] : rows.entries_of(c)) {
-        const Group there = get(values + base + at(target));
-        for (int j = 0; j < N; ++j) {
-          const V fall = here[j] - there[j];
-          gap[j] -= weight * fall;
-          size[j] += weight * magnitude(fall);
+      const Range<Entry<T>> row = rows.entries_of(c);
+      auto each_term = [&](auto add) HODOJAX_LAMBDA {
+        for (const auto [target, weight] : row) {
+          const Group there = get(values + base + at(target));
+          for (int j = 0; j < N; ++j) {
+            const V fall = here[j] - there[j];
+            add(j, weight * fall);
+            size[j] += weight * magnitude(fall);
+          }
         }
+      };
+      if (kProves && sizeof(T) == 8 && row.last - row.first > kLongRow) {
+        std::array<Compensated<V>, N> flow{};
+        each_term([&](int j, V term) HODOJAX_LAMBDA { flow[j].add(term); });
+        for (int j = 0; j < N; ++j) gap[j] -= flow[j].sum;
+      } else {
+        each_term([&](int j, V term) HODOJAX_LAMBDA { gap[j] -= term; });
       }
       use(c, gap, size);
     }

@@ -19,7 +19,8 @@ struct Task {
   // discount, and the rows of a mixed policy, were rounded in T.
   template <typename U>
   U noise(const Model& model, int more) const {
-    return ((model.widest + 8 + more) * kEps<U> + (roundings + discounted) * kEps<T>) / 2;
+    const int summed = sizeof(U) == 8 ? std::min(model.widest, kLongRow + 1) : model.widest;
+    return ((summed + 8 + more) * kEps<U> + (roundings + discounted) * kEps<T>) / 2;
   }
 
   int limit(const Model& model) const {
