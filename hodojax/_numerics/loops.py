@@ -1,6 +1,7 @@
 """The loops that solvers are made of. They run on the device and batch under `vmap`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -32,14 +33,26 @@ def iterate(
     return lax.while_loop(lambda carry: ~carry[1] & (carry[2] < limit), body, start)
 
 
-def sum_series(system: Callable[[jax.Array], jax.Array], b: jax.Array) -> jax.Array:
-    """b + Wb + W²b + ..., for `system` = 1 − W. NaN if the terms do not die away."""
+def solve_by_series(system: Callable[[jax.Array], jax.Array], b: jax.Array) -> jax.Array:
+    """b + Wb + W²b + ..., for `system` = 1 − W, where W takes means. NaN if the terms do not die.
+
+    Transposed, W moves mass, which may be spread thin and gather again. So its total must die too.
+    """
+    solve, transposed = (partial(_sum_series, norms) for norms in ([jnp.max], [jnp.max, jnp.sum]))
+    return lax.custom_linear_solve(system, b, solve, transposed)
+
+
+def _sum_series(norms: list, system: Callable[[jax.Array], jax.Array], b: jax.Array) -> jax.Array:
+    def is_left(term: jax.Array) -> jax.Array:
+        return jnp.array(
+            [norm(abs(term)) > epsilon(b.dtype) * norm(abs(b)) for norm in norms]
+        ).any()
 
     def add(state: tuple) -> tuple[tuple, jax.Array]:
         total, excess, term = state
         new = total + (term - excess)  # Kahan's compensation, since slow tails are long.
         excess, term = (new - total) - (term - excess), term - system(term)
-        return (new, excess, term), ~(abs(term).max() > epsilon(b.dtype) * abs(b).max())
+        return (new, excess, term), ~is_left(term)
 
     (total, _, _), done, _ = iterate(add, (jnp.zeros_like(b), jnp.zeros_like(b), b), _MOST_TERMS)
     return jnp.where(done, total, jnp.nan)

@@ -19,7 +19,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, Scalar
 
 from hodojax._numerics import transport
-from hodojax._numerics.loops import sum_series
+from hodojax._numerics.loops import solve_by_series
 from hodojax._numerics.rows import product
 from hodojax._runtime.failure import nan_unless
 from hodojax._runtime.memory import block_size
@@ -67,7 +67,7 @@ def _(kind: str, primals: tuple, tangents: tuple) -> tuple[Square, Square]:
     else:
         paid, shifted, carried = _optimal(mdp, rows, gamma, known, kind == "lax")
     push = paid(new_rewards) + new_gamma * carried(known) + gamma * shifted(new_rows)
-    change = lax.custom_linear_solve(lambda x: x - gamma * carried(x), push, sum_series, sum_series)
+    change = solve_by_series(lambda x: x - gamma * carried(x), push)
     return distance, nan_unless(solved, change)
 
 

@@ -1,22 +1,23 @@
 """The layout for models whose states differ too much in width to be padded: rows end to end."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ops import segment_sum
 from jaxtyping import Array, Float, Int
 
 from hodojax._runtime.arrays import AnyArray, as_host_array, namespace
 from hodojax._runtime.memory import require_memory
 from hodojax._runtime.results import result
 from hodojax.model import checks
-from hodojax.model.rows import ARRAYS, Chain, Policy, Rows, Sizes, checked_table, weighted
+from hodojax.model.rows import ARRAYS, Chain, Linear, Policy, Rows, Sizes, checked_table, weighted
 
 MOST_ENTRIES = 2**31 - 1
 """They are counted in 32 bits."""
+_PIECE = 32
 
 
 @result
@@ -65,15 +66,15 @@ class Choices(Rows):
         for name, given in arrays.items():
             values = as_host_array(int(name == "costs") if given is None else given, name)
             values = checks.per_action(values, name, (self.num_states, self.num_actions))
-            paid[name] = namespace(pairs).asarray(values)[pairs]
+            paid[name] = namespace(values, *pairs).asarray(values)[pairs]
         return self.having(**self._payoffs(**paid, dtype=self.dtype))
 
     @jax.jit
     def expect(self, values: Array) -> Array:
         self._require(values.size / self.num_states)
         rows = owners(self.first_entry, len(self.probabilities))
-        total = partial(jax.ops.segment_sum, segment_ids=rows, num_segments=len(self.costs))
-        shares = self.probabilities / total(self.probabilities)[rows]
+        spread, total = _lists(rows, len(self.costs), self.width)
+        shares = self.probabilities / spread(total(self.probabilities))
         means = total(weighted(shares, values[..., self.successors]).T).T
         return self._per_action(means, values[..., None])
 
@@ -81,8 +82,8 @@ class Choices(Rows):
         rows = owners(self.first_entry, len(self.probabilities))
         chosen, sources = self.first_choice[:-1] + policy, self.pairs()[0][rows]
         own = jnp.where(chosen[sources] == rows, self.probabilities, 0)
-        total = partial(jax.ops.segment_sum, segment_ids=sources, num_segments=self.num_states)
-        return Chain(chosen, lambda x: x[sources], self.successors, own, total)
+        spread, total = _lists(sources, self.num_states, self.sizes.outcomes[-1][0])
+        return Chain(chosen, spread, self.successors, own, total)
 
     def outcomes(self) -> tuple[Rows, Callable[[Policy], Policy]]:
         count, each = len(self.successors), self.sizes.outcomes
@@ -105,6 +106,11 @@ class Choices(Rows):
         """Room for `each` numbers for every state and action, and for some work on them."""
         if self.is_stack:
             raise ValueError(checks.STACKED)
+        if self.first_choice.dtype == jax.dtypes.float0:
+            raise ValueError(
+                "A ragged model's gradient cannot be padded; differentiate with respect to the "
+                "rewards or costs that you give to from_sparse or replace."
+            )
         require_memory(
             32.0 * self.num_states * self.num_actions * each,
             f"Padding {self.num_states:,} states to the widest, with {self.num_actions:,} actions "
@@ -119,6 +125,19 @@ def owners(first: AnyArray, count: int) -> AnyArray:
     if isinstance(first, jax.Array):
         return jnp.repeat(lists, jnp.diff(first), total_repeat_length=count)
     return np.repeat(lists, np.diff(first))
+
+
+def _lists(owner: AnyArray, count: int, longest: int) -> tuple[Linear, Linear]:
+    """Copying a number of each list to its items, and summing over them; each transposes the other.
+
+    Long lists go by way of pieces, since a running sum of 10⁵ terms loses half of float32's digits.
+    """
+    if longest <= _PIECE:
+        return lambda each: each[owner], lambda items: segment_sum(items, owner, count)
+    piece = owner + jnp.arange(len(owner), dtype=jnp.int32) // _PIECE
+    whole = jnp.zeros(count + len(owner) // _PIECE, jnp.int32).at[piece].set(owner)
+    spread, total = _lists(jax.lax.cummax(whole), count, longest // _PIECE + 2)
+    return lambda each: spread(each)[piece], lambda x: total(segment_sum(x, piece, len(whole)))
 
 
 def _pairs(first_choice: AnyArray, count: int) -> tuple[AnyArray, AnyArray]:

@@ -60,6 +60,9 @@ class MDP:
                 raise AttributeError(f"An MDP has no attribute {name!r}.")
             return self._rows.padded(name)
 
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *ARRAYS]
+
     @classmethod
     def from_dense(
         cls,

@@ -26,6 +26,7 @@ ARRAYS = "successors", "probabilities", "rewards", "costs"
 Tally = tuple[tuple[int, int], ...]
 """Each length that occurs, in rising order, with the number of lists that have it."""
 Policy = Int[Array, "*goals states"]
+Linear = Callable[[Array], Array]
 
 
 class Sizes(NamedTuple):
@@ -44,10 +45,10 @@ class Chain(NamedTuple):
     """The rows of a policy. Any entries of other rows have probability 0."""
 
     choices: Any  # Indexes an array over choices, and gives one over states.
-    spread: Callable[[Array], Array]  # Gives each entry the value of its own state.
+    spread: Linear  # Gives each entry the value of its own state.
     targets: Int[Array, "..."]
     probabilities: Float[Array, "..."]
-    total: Callable[[Array], Float[Array, " states"]]  # Sums an array over entries.
+    total: Linear  # Sums the entries of each state.
 
 
 class Rows(abc.ABC):

@@ -4,7 +4,6 @@ At the solution, each state's Bellman residual under the optimal policy is 0. It
 model changes, so dV solves one linear system per goal, and no iteration of the solver is retraced.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -12,17 +11,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from hodojax._numerics.loops import iterate, sum_series
+from hodojax._numerics.loops import iterate, solve_by_series
 from hodojax._runtime import tuning
 from hodojax._runtime.arrays import epsilon
 from hodojax._runtime.failure import nan_unless
 from hodojax._runtime.memory import block_size
+from hodojax.model.rows import Linear
 from hodojax.planning.equation import Problem
 from hodojax.planning.objectives import CHANCE, SUCCESSOR, Objective
 
 _MOST_COPIED = 2**27
-
-Linear = Callable[[jax.Array], jax.Array]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -99,8 +97,8 @@ def _change(
         return jnp.where(active, -(total(weights * steps(x)) + own * x) / leaving, x)
 
     push = jax.jvp(lambda given: residual(given, known, steps(known)), (problem,), (tangent,))[1]
-    solve = _factorise if direct else sum_series
-    return lax.custom_linear_solve(system, jnp.where(active, push / leaving, 0), solve, solve)
+    solve = partial(lax.custom_linear_solve, solve=_factorise, transpose_solve=_factorise)
+    return (solve if direct else solve_by_series)(system, jnp.where(active, push / leaving, 0))
 
 
 def _factorise(system: Linear, b: jax.Array) -> jax.Array:

@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from hodojax._numerics.rows import product, roundings, total
 from hodojax._runtime.arrays import AnyArray, epsilon
 from hodojax._runtime.memory import require_memory
 from hodojax.model.choices import MOST_ENTRIES, owners
@@ -59,17 +60,21 @@ def narrowed(problem: Problem, goals: Goals) -> Narrowed:
     costs = _without_dead_ends(per_action(rows.costs, jnp.inf), choosing)
     table = Table(*moves, jnp.zeros_like(costs), costs)
     levels = choosing.depth + drawing.depth
+    # An inner node's chance is a mean of means, and ties and weighted costs rest on its rounding.
+    means = 0 if problem.chance is None else drawing.depth + 1
+    drift = means * (roundings(width) + 2) * epsilon(rows.dtype)
     problem = problem._replace(
         rows=table,
         durations=per_action(1 if problem.durations is None else problem.durations, 0),
         chance=jax.tree.map(lambda x: _with_inner(x, table, levels), problem.chance),
+        chance_bound=problem.chance_bound + drift,
         suspect=was_raised(rows.probabilities),  # Dividing by a group's sum hides that.
     )
 
     def restore(found: Solution) -> Solution:
         choice = _chosen(found.policy, choosing, size, actions)
         policy = jnp.where(choice < 0, -1, choice - first_choice[:-1])
-        return found._replace(values=found.values[:, :size], policy=policy)
+        return Solution(found.values[:, :size], policy, found.bound + 2 * drift, found.sweeps)
 
     if goals.ndim == 1:
         goals = jnp.where(goals < size, goals, -1)
@@ -168,15 +173,17 @@ def _without_dead_ends(costs: Array, choosing: _Trees) -> Float[Array, "nodes ac
 def _with_inner(chance: Array, table: Table, levels: int) -> Float[Array, "goals nodes"]:
     """The best chances of the inner nodes too, which are exactly 1 only where arrival is sure."""
     size, below_one = chance.shape[1], 1 - epsilon(table.dtype) / 2
+    whole = total(table.probabilities)[..., None]
 
     def back_up(_: int, known: Array) -> Array:
-        mean, risk = table.expect(jnp.stack([known, known < 1]))
-        each = jnp.where(risk > 0, jnp.minimum(mean, below_one), 1)
-        return each.max(-1, where=table.costs < jnp.inf, initial=0).at[:, :size].set(chance)
+        mean, risk = (product(table.probabilities, table.targets, x) for x in (known, known < 1))
+        each = jnp.where(risk > 0, jnp.minimum(mean / whole, below_one), 1)
+        return (
+            each.max(1, where=table.costs[..., None] < jnp.inf, initial=0).at[:size].set(chance.T)
+        )
 
-    return lax.fori_loop(
-        0, levels, back_up, jnp.pad(chance, [(0, 0), (0, table.num_states - size)])
-    )
+    start = jnp.pad(chance.T, [(0, table.num_states - size), (0, 0)])
+    return lax.fori_loop(0, levels, back_up, start).T
 
 
 def _chosen(policy: Array, choosing: _Trees, size: int, actions: int) -> Int[Array, "goals states"]:

@@ -154,6 +154,40 @@ def test_splitting_does_not_hide_a_chance_too_small_to_store():
         hj.reach_probabilities(mdp.astype(np.float32), goal)
 
 
+def fan(width, dtype):
+    """State 0 draws one of `width` states, which arrive with a mean chance of 1/8, or lead back."""
+    leaves, ones = np.arange(1, width + 1), np.ones(width, dtype)
+    ends = np.r_[0 * leaves, leaves, leaves], np.r_[leaves, 0 * leaves, 0 * leaves + width + 1]
+    chance = np.random.default_rng(0).permutation(np.linspace(0.05, 0.2, width, dtype=dtype))
+    P = sparse.csr_array((np.r_[ones / width, 1 - chance, chance], ends))
+    return hj.MDP.from_sparse(P, np.arange(width + 1))
+
+
+def test_a_gradient_says_why_it_cannot_be_padded():
+    gradient = jax.grad(lambda mdp: mdp.rewards.sum(), allow_int=True)(fan(3, np.float64))
+    assert "rewards" in dir(gradient)
+    with pytest.raises(ValueError, match="gradient cannot be padded"):
+        _ = gradient.rewards
+
+
+@pytest.mark.kernels
+@pytest.mark.skipif(not native.library(), reason="the definition has no long rows")
+def test_a_long_row_costs_no_precision():
+    found = hj.hitting_costs(fan(10_000, np.float64), [10_001], tol=1e-13)
+    assert_allclose(found.cost[0, 0], 16, float(found.error_bound))
+
+
+def test_a_long_row_keeps_the_digits_of_means_and_gradients_in_float32():
+    """State 0 is visited 8 times. In reverse mode, its weight is spread thin after each visit."""
+    mdp = fan(50_000, np.float32)
+    assert_allclose(mdp.expect(np.full(mdp.num_states, 0.7, np.float32))[0], 0.7, 1e-6)
+
+    def cost(costs):
+        return hj.hitting_costs(mdp.replace(costs=costs), [50_001]).cost[0, 0]
+
+    assert_allclose(jax.grad(cost)(np.ones(mdp.num_states, np.float32))[0], 8, 1e-3)
+
+
 def test_a_hub_of_a_thousand_actions_and_successors():
     """Each state of a long chain leads to the next. State 0 may jump, or draw where to go."""
     size, wide = 20_000 if native.library() else 2000, 1000  # The definition sweeps once a link.
