@@ -1,1 +1,8 @@
-"""The C++ twins of the hot loops, built once for each instruction set; see `_runtime.native`."""
+"""The C++ twins of the hot loops, built once for each instruction set; see `_runtime.native`.
+
+- `planner.cc`: the planner. For a `block` of goals in a `task`, it finds what is `known` (with
+  `arrival`), makes a `pass` and gives a `proof`, each by the terms of the `objective`. Beneath
+  those are the `model`, its `schedule`, the `sweeps`, and `settle` with its `elimination`.
+- `metric*`: the bisimulation metric. `refine*`: the descent on the stress.
+- `runtime`, `simd`: what all three share.
+"""

@@ -1,1 +1,8 @@
-"""What the methods share: loops, error bounds, eigenpairs, transport and optimisers."""
+"""The mathematics that the methods share. None of it knows a model.
+
+- `loops`, `bounds`: iterating to a fixed point, and proving how near it came.
+- `rows`, `reachability`: sums over padded rows, and which states can be sure to arrive.
+- `spectra`, `leading`, `jacobi`: all eigenvalues, the leading eigenpairs, and tiny matrices.
+- `transport`: exact optimal transport.
+- `search`, `descent`, `soap`: optimisers for one variable, for many, and for networks.
+"""

@@ -1,4 +1,4 @@
-"""Grid worlds."""
+"""The public grid worlds: drawn in text, generated or published. `terrain` gives their moves."""
 
 import textwrap
 

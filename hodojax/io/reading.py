@@ -1,4 +1,4 @@
-"""What all readers share."""
+"""What all readers share: opening text, naming the source of an error, and importing extras."""
 
 import contextlib
 import gzip

@@ -1,4 +1,4 @@
-"""The pytrees that hold a model, and the expectation E[v(s′) | s, a] over them.
+"""The pytrees that hold a model, and all that depends on how its rows are laid out.
 
 - `mdp`: the `MDP`, which is rows with `notes` on their states. `checks` says what makes it valid.
 - `rows`: all that a method may ask of the rows, and the padded layout. `choices` is the other.

@@ -1,4 +1,4 @@
-"""Discounted values."""
+"""`value_iteration`: the greatest discounted reward, and the Q-values that go with it."""
 
 from functools import partial
 
