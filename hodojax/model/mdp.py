@@ -138,7 +138,8 @@ class MDP:
             choice_states: the state of each row, in any order.
             rewards, costs: [choices] or one number; default 0 and 1. These may be traced.
         """
-        notes = dict(zip(NOTES, (positions, initial, labels, state_names), strict=True))
+        given: tuple = positions, initial, labels, state_names
+        notes = dict(zip(NOTES, given, strict=True))
         return _with_notes(read_sparse(P, choice_states, rewards, costs), notes)
 
     @classmethod
