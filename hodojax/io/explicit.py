@@ -64,7 +64,7 @@ def label_masks(
             holders.setdefault(label, []).append(code)
     what = f"{len(holders):,} labels on {size:,} states"
     require_memory(3.0 * len(holders) * size, what, "Export fewer labels.")
-    return {name: np.isin(codes, np.int64(own), kind="table") for name, own in holders.items()}
+    return {name: np.isin(codes, np.array(own, int), kind="table") for name, own in holders.items()}
 
 
 def costs_origin(name: str | None, wanted: RewardModel, files: Collection[str] = ()) -> str:
