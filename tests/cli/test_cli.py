@@ -124,6 +124,7 @@ def test_sweep_the_square(hodojax):
     assert imread("hodojax-out/sweep.png").std() > 0.05
 
 
+@pytest.mark.slow
 def test_sweep_slip(hodojax, tmp_path):
     (tmp_path / "row.txt").write_text("....#.")
     status, out, _ = hodojax("sweep", "row.txt", "--to", "0.4", "--points", "3", "--diagonal")

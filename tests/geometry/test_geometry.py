@@ -63,6 +63,7 @@ def test_the_curvature_of_the_square(p, curvature):
     assert_allclose(result.distances, square_costs(p), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_no_p_lands_on_the_other_exact_fit():
     ps = np.linspace(0.5, 0.99, 500)
     fit = jax.vmap(lambda costs: hj.embed(costs, geometry="auto").curvature)

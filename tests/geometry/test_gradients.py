@@ -22,6 +22,7 @@ def square_matrix(p):
     return jnp.where(square_costs(0.5) == 2, 1 / p, square_costs(0.5))
 
 
+@pytest.mark.slow
 def test_defect_and_curvature_of_the_square():
     def both(p):
         matrix = square_matrix(p)

@@ -145,6 +145,7 @@ def test_heights_explain_a_steady_wind(x64):
     assert any("Heights explain 100.0%" in ax.get_title() for ax in found.figure().axes)
 
 
+@pytest.mark.slow
 def test_a_model_too_large_for_all_goals_gets_landmarks(monkeypatch):
     monkeypatch.setattr(analysis, "device_bytes", lambda: 10**8)
     found = hj.analyze(hj.envs.gridworld("\n".join(["." * 1500] * 3)))

@@ -75,6 +75,7 @@ def test_observations_that_never_recur_and_random_rewards():
     assert twins(found) < 0.05
 
 
+@pytest.mark.slow
 def test_on_policy_with_terminal_steps():
     """A state ends with a chance of its own, and pays 1 or 0 by chance."""
     rng, ends, pays = np.random.default_rng(0), np.array([0.5, 0.5, 0.1]), np.array([1, 1, 0.3])
