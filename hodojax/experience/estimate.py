@@ -49,8 +49,8 @@ def estimate(data: Transitions, cell_size: float | None = None, pessimism: float
             )
     data = jax.tree.map(np.asarray, data)
     now, then = flat_pair(data.observations, data.next_observations)
-    actions, num_actions = _numbered_actions(data.actions, now.shape[1])
     steers = data.actions.ndim > 1 and not recur(data.actions)
+    actions, num_actions = _numbered_actions(data.actions, now.shape[1], steers)
     jumps, places, names = None, None, None
 
     visits = _EXITS_TO_ESTIMATE * num_actions
@@ -85,12 +85,14 @@ def estimate(data: Transitions, cell_size: float | None = None, pessimism: float
     return Estimate(mdp, words, _unseen(counted.absorbing_costs, counted.unseen))
 
 
-def _numbered_actions(given: np.ndarray, dim: int) -> tuple[Int[np.ndarray, " n"] | None, int]:
+def _numbered_actions(
+    given: np.ndarray, dim: int, steers: bool
+) -> tuple[Int[np.ndarray, " n"] | None, int]:
     """Each step's action, and how many there are. None stands for vectors of no known meaning."""
     if given.ndim == 1:
         return given, int(given.max()) + 1
     directions = _direction(cells.plane(given)) if given.shape[1] in (2, min(dim, 2)) else None
-    if recur(given) and len((found := distinct(given, given)).observations) <= _MOST_ACTIONS:
+    if not steers and len((found := distinct(given, given)).observations) <= _MOST_ACTIONS:
         vectors = found.observations
         apart = len(np.unique(_direction(cells.plane(vectors)))) == len(vectors)
         if not (given.shape[1] == 2 and apart and vectors.any(1).all()):
