@@ -18,14 +18,6 @@ gc.set_threshold(100_000, 50, 100)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 
 
-def pytest_runtest_makereport(call):
-    """Each compiled kernel maps memory, and XLA crashes at Linux's limit of 65,530 mappings."""
-    maps = Path("/proc/self/maps")
-    if call.duration > 0.5 and maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
-        jax.clear_caches()
-        gc.collect()
-
-
 @pytest.fixture(scope="session")
 def data():
     """The folder of published maps and matrices, which are not part of this project."""

@@ -9,7 +9,9 @@ from pathlib import Path, PurePosixPath
 import jax
 from rich.filesize import decimal
 
-from hodojax._runtime import tuning
+from hodojax._runtime import mappings, tuning
+
+mappings.watch()  # Here, since every solver imports this.
 
 
 def on_cpu() -> bool:
