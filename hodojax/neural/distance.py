@@ -195,9 +195,11 @@ def _discrete(
         clustered = network.choose(among, key, count, among is data)
         steps = landmarks.numbered(network, data, aimed)
         labels = landmarks.classes(network, steps, not clustered)
+        enough = not clustered or labels.max() + 1 <= _MOST_DISTINCT * len(labels)
+        if clustered and (enough or asked):
+            labels = landmarks.rejoined(steps, labels)
         steps = steps._replace(states=labels[steps.states], successors=labels[steps.successors])
-        found = Abstraction(network, labels, steps, np.eye(labels.max() + 1, dtype=bool))
-        return found, not clustered or len(found.goals) <= _MOST_DISTINCT * len(labels)
+        return Abstraction(network, labels, steps, np.eye(labels.max() + 1, dtype=bool)), enough
 
     found, enough = attempt(None)
     more = min(len(data) // (network.num_outputs * _SAMPLES_TO_POOL), _MOST_POOLED)

@@ -25,6 +25,8 @@ from hodojax.neural.psi import Codes
 from hodojax.planning.evaluation import policy_costs
 from hodojax.planning.hitting import hitting_costs
 
+_LEAST_OVERLAP = 0.97
+
 
 class Head(PrototypePsi):
     """Its table holds C."""
@@ -62,6 +64,29 @@ def classes(network: PrototypePsi, steps: Steps, exact: bool) -> Int[np.ndarray,
     moves, sums = count_densely(*steps[:4], (len(places), network.num_outputs))
     both = jnp.concatenate([moves, moves.T], 1), jnp.tile(sums, (1, 2, 1))
     return np.unique(pool(Counts(*both, places), exact)[1][:-1], return_inverse=True)[1]
+
+
+def rejoined(steps: Steps, labels: Int[np.ndarray, " prototypes"]) -> Int[np.ndarray, " _"]:
+    """Those classes, with each pair joined that is entered and left almost alike.
+
+    Among hundreds of tests one fails by chance, or on a few misplaced observations. That cuts a
+    sliver from a state, and as a goal a sliver of a tenth takes ten tries to hit.
+    """
+    own = np.arange(labels.max() + 1)
+    now, then = labels[steps.states], np.where(steps.terminals, len(own), labels[steps.successors])
+
+    def overlaps(ours: np.ndarray, others: np.ndarray) -> Float[np.ndarray, "classes classes"]:
+        """Σ √(p q) over the pairs of an action and the step's other end."""
+        counts = np.zeros((len(own) + 1, steps.actions.max() + 1, len(own) + 1), np.float32)
+        np.add.at(counts, (ours, steps.actions, others), 1)
+        counts = counts[:-1].reshape(len(own), -1)
+        roots = np.sqrt(counts / np.maximum(counts.sum(1, keepdims=True), 1))
+        return roots @ roots.T
+
+    both = np.minimum(overlaps(now, then), overlaps(then, now)) - np.eye(len(own))
+    best = np.where(both.max(1) >= _LEAST_OVERLAP, both.argmax(1), own)
+    into = np.where(best[best] == own, np.minimum(best, own), own)  # Only pairs, so never a chain.
+    return np.unique(into, return_inverse=True)[1][labels]
 
 
 def costs(

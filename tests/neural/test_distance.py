@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hodojax as hj
 from hodojax._runtime.checkpoints import Checkpoints
-from hodojax.neural.landmarks import _with_stops
+from hodojax.experience.counting import Steps
+from hodojax.neural.landmarks import _with_stops, rejoined
 from tests.references import teleport_maze
 
 pytestmark = pytest.mark.xdist_group("distance")
@@ -31,6 +32,21 @@ def test_it_does_not_take_the_lucky_path(learned):
     assert found.relative_error < 0.1 < found.kind_errors["luckiest"]
     assert found.success_rate > 0.95
     assert learned.states == "discrete"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sliver_rejoins_its_state_and_no_two_states_join(seed):
+    """The portals' exits are entered alike, and the sliver holds a few of another state's steps."""
+    rng, size, cut = np.random.default_rng(seed), MAZE.num_states, 7 * seed
+    data = jax.device_get(hj.Transitions.from_mdp(MAZE, KEY, num_steps=200_000))
+
+    def prototypes(states):
+        share = 0.07 * (states == cut) + 0.001 * (states == cut + 1)
+        return np.where(rng.random(len(states)) < share, size, states)
+
+    now, then = prototypes(data.observations), prototypes(data.next_observations)
+    steps = Steps(now, data.actions, then, data.rewards, data.terminals)
+    assert rejoined(steps, np.arange(size + 1)).tolist() == [*range(size), cut]
 
 
 def test_it_is_a_quasimetric_under_jit_and_grad(learned):
