@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Scalar, ScalarLike
+from jaxtyping import Array, Float, Scalar
 
 from hodojax._numerics.spectra import matmul
 from hodojax._runtime.arrays import is_traced
@@ -26,8 +26,10 @@ _MOST_DENSE, _WIDEST = 64, 16
 """Under a trace a row's width cannot be seen. A large model's is set, and is NaN if it is more."""
 _MOST_FOR_EDGES, _LEAST_FOR_EDGES = 8, 50_000
 """Inputs, and transitions. From fewer transitions the thresholds learn the noise by heart."""
-_MOST_PASSES, _LEAST_STEPS = 32, 500
+_MOST_PASSES = 32
 """So do the layers, given more passes over a recording, and its states then seem continuous."""
+_LEAST_STEPS = 500
+"""After fewer, several states may share a place, and no test of their counts would show it."""
 _TOLERANCE, _LOOSEST = 1e-3, 0.01
 _MOST_DIFFERENT = 0.75
 """If over this share of the prototypes behave differently, there are more states than those."""
@@ -39,19 +41,18 @@ _WELL_VISITED = 100
 
 
 class Counted(Predictive):
-    def __init__(
-        self, recording: Recording, gamma: ScalarLike, num_steps: int | None, *options: Any
-    ) -> None:
-        super().__init__(recording, gamma, num_steps, *options)
-        self.exact, length = recording.is_table(self.num_prototypes), len(recording.data)
-        if self.exact:
-            return
-        if num_steps is None:
-            enough = max(_MOST_PASSES * length // self.batch_size, _LEAST_STEPS)
-            self.num_steps = np.array(min(int(self.num_steps), enough), np.int32)
+    def __init__(self, recording: Recording, *options: Any) -> None:
+        super().__init__(recording, *options)
+        self.exact = recording.is_table(self.num_prototypes)
         narrow = not self.spec.encoder and self.sample[0].size <= _MOST_FOR_EDGES
-        if narrow and length >= _LEAST_FOR_EDGES:
+        if narrow and not self.exact and len(recording.data) >= _LEAST_FOR_EDGES:
             self.spec = self.spec._replace(edges=True)
+
+    def steps_for(self, recording: Recording, asked: int | None) -> int:
+        if recording.is_table(self.num_prototypes):
+            return super().steps_for(recording, asked)
+        usual = min(_MOST_PASSES * len(recording.data) // self.batch_size, self.usual_steps)
+        return max(asked or usual, _LEAST_STEPS)
 
     def errors(self, state: PsiState, held_out: Transitions) -> Errors:
         """It has no distances until its end."""

@@ -52,7 +52,7 @@ class Futures(NamedTuple):
 
 
 class Continuous(Method):
-    num_steps, batch_size, particles, sweeps = 6000, 256, True, False
+    usual_steps, batch_size, particles, sweeps = 6000, 256, True, False
     network = ParticlePsi
 
     def __init__(self, recording: Recording, *options: Any) -> None:

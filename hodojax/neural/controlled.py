@@ -61,7 +61,7 @@ class ControlledPlaces(PrototypePsi):
 
 
 class Controlled(Method):
-    num_steps, batch_size, prototypes, particles = 4000, 128, 0, True
+    usual_steps, batch_size, prototypes, particles = 4000, 128, 0, True
     network = ControlledPlaces
     optimiser = optax.scale_by_adam()
 

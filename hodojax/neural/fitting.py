@@ -70,7 +70,7 @@ def train_psi(
             few enough states. On traced transitions it makes no attempt. Only "continuous" guesses
             an action that some states never took.
         num_steps, batch_size: gradient steps, and the transitions whose pairs make a batch; by
-            default those of the method.
+            default those of the method. Counting observations that do not recur takes 500 at least.
         config: "default", or "paper-grid", "paper-grid-noisy" or "paper-atari" for Castro's (2020).
             Those warn if `num_steps` is too few for the distances to grow to their size.
         encoder: an `nnx.Module` from observations to features. A copy is trained with ψ.

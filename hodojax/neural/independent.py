@@ -20,7 +20,7 @@ _CHECKED = 256
 
 
 class Independent(Method):
-    num_steps, batch_size, groups = 16_000, 32, 4
+    usual_steps, batch_size, groups = 16_000, 32, 4
     by_action, repeats = True, False
 
     @classmethod

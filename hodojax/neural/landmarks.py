@@ -40,7 +40,7 @@ class ControlledHead(Head, ControlledPlaces):
 
 
 class Discrete(Predictive):
-    num_steps, network = 1500, Head
+    usual_steps, network = 1500, Head
 
 
 class Continuous(Controlled):

@@ -107,7 +107,7 @@ class PsiLearner:
 
     def _counted(self, recording: Recording, state: PsiState, throw: bool) -> TrainedPsi | None:
         method, eager = self._method, is_eager(self, state, recording.data)
-        length = self.num_steps if eager and self.num_steps < Counted.num_steps else None
+        length = self.num_steps if eager and self.num_steps < Counted.usual_steps else None
         options = self._options._replace(num_steps=length, encoder=method.encoder)
         if self.coupling == "optimal":
             options = options._replace(coupling="optimal")

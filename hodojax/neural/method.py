@@ -105,7 +105,7 @@ class Method(nnx.Pytree):
     errors: ClassVar[Callable[..., Errors]]
     config = "default"
     optimiser = scale_by_soap()
-    num_steps: AnyArray
+    usual_steps: ClassVar[int]
     batch_size: int
     groups = 1
     by_action = False  # Off-policy, each group has one action, since other pairs would be wasted.
@@ -128,13 +128,14 @@ class Method(nnx.Pytree):
     ) -> None:
         checks.check_scalar(gamma, "gamma", 0, 1, "[)")
         checks.check_instance(encoder, "encoder", nnx.Module | None)
-        self.num_steps = np.array(checks.count_or(num_steps, "num_steps", self.num_steps), np.int32)
         self.encoder = encoder
         self.num_prototypes = checks.count_or(num_prototypes, "num_prototypes", None)
         if batch_size is not None:
             checks.check_count(batch_size, "batch_size", 2)
             require_memory(1e4 * batch_size**2, "A batch of that size", "Lower batch_size.")
             self.batch_size = int(batch_size)
+        asked = checks.count_or(num_steps, "num_steps", None)
+        self.num_steps: AnyArray = np.array(self.steps_for(recording, asked), np.int32)
         seen, rewards = recording.data.observations, jnp.asarray(recording.data.rewards)
         on_policy = recording.on_policy
         form = seen.shape[1:], str(seen.dtype), recording.num_actions, recording.episodic
@@ -146,6 +147,9 @@ class Method(nnx.Pytree):
         self.scale = jnp.ptp(jnp.pad(rewards, (0, int(recording.episodic)))).astype(jnp.float32)
         self.limit = jnp.float32(self.scale / (1 - gamma))  # No distance is greater.
         self.gamma, self.centre = jnp.float32(gamma), jnp.float32(rewards.mean())
+
+    def steps_for(self, recording: Recording, asked: int | None) -> int:
+        return asked or self.usual_steps
 
     @property
     def unit(self) -> Scalar:

@@ -22,7 +22,7 @@ _NEAR_ENOUGH = 0.95
 class Paper(Independent):
     """Its experiment on a grid."""
 
-    config, num_steps, batch_size, groups = "paper-grid", 240_000, 256, 1
+    config, usual_steps, batch_size, groups = "paper-grid", 240_000, 256, 1
     by_action = sweeps = False
     optimiser, rate = optax.scale_by_adam(), 0.01
     hidden: tuple[int, ...] = (729,)
@@ -90,7 +90,7 @@ class NoisyPaper(Paper):
 class AtariPaper(Paper):
     """The published agent plays four steps for each update, and copies once in 500 of those."""
 
-    config, num_steps, batch_size = "paper-atari", 310_000, 128
+    config, usual_steps, batch_size = "paper-atari", 310_000, 128
     hidden, rescale = (16, 16), False
     optimiser, rate = optax.scale_by_adam(eps=1.5e-4), 7.5e-5
     period, period_doubles, ramp = 125, False, 0.99

@@ -9,7 +9,6 @@ dropped. With w(x) the weights of the prototypes near that place, and D their ex
 That is a pseudometric whatever the weights, and is D(k, l) at the prototypes k and l.
 """
 
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -143,8 +142,7 @@ class Edges(nnx.Module):
 class Predictive(Method):
     """Trains the places. Rewards count from their mean, in units of their range."""
 
-    num_steps: Any = 3000
-    batch_size, prototypes = 256, 0
+    usual_steps, batch_size, prototypes = 3000, 256, 0
     network = PrototypePsi
 
     def loss(self, psi: PrototypePsi, state: PsiState, batch: Transitions) -> Scalar:

@@ -228,11 +228,14 @@ def test_thinly_sampled_states_get_the_metric_of_their_counts():
 
 
 @pytest.mark.slow
-def test_a_short_recording_with_a_little_noise():
+@pytest.mark.parametrize("num_steps", [None, 30])
+def test_a_short_recording_with_a_little_noise(num_steps):
     rng = np.random.default_rng(0)
-    psi = train(steps()[:3900].map(lambda s: np.float32(rng.normal(cells(s), 0.03))), None)
+    psi = train(steps()[:3900].map(lambda s: np.float32(rng.normal(cells(s), 0.03))), num_steps)
+    found = np.asarray(psi.pairwise(cells(STATES)))
     assert psi.states == "discrete"
-    assert twins(np.asarray(psi.pairwise(cells(STATES)))) < 0.01
+    assert twins(found) < 0.01
+    assert error(found) < 0.05
 
 
 def test_a_file_of_version_2_opens():
