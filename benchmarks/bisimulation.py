@@ -80,19 +80,15 @@ def beside_numpy(mdp: hj.MDP, name: str) -> None:
     own, tol = _solve(mdp, name)
     successors, rewards = np.asarray(mdp.successors)[..., 0].T, np.asarray(mdp.rewards).T
     gaps, gamma = abs(rewards[:, :, None] - rewards[:, None]), np.float32(GAMMA)
-    sweeps = {
-        "NumPy, one indexing": lambda d: (
-            gaps + gamma * d[successors[..., None], successors[:, None]]
-        ).max(0),
-        "NumPy, rows then columns": lambda d: reduce(
-            np.maximum,
-            (gap + gamma * d[s].take(s, 1) for gap, s in zip(gaps, successors, strict=True)),
-        ),
-    }
-    for peer, sweep in sweeps.items():
-        timing = harness.timed(partial(_iterate, sweep, np.zeros_like(gaps[0]), tol), 0)
-        error = abs(timing.result - own.result.distance).max() / timing.result.max()
-        harness.show_peer(peer, timing, own, harness.require_agreement(error, SHARE, peer))
+
+    def sweep(d: np.ndarray) -> np.ndarray:
+        """Rows and then columns, which is four times as fast as one indexing for all pairs."""
+        each = (gap + gamma * d[s].take(s, 1) for gap, s in zip(gaps, successors, strict=True))
+        return reduce(np.maximum, each)
+
+    timing = harness.timed(partial(_iterate, sweep, np.zeros_like(gaps[0]), tol), 0)
+    error = abs(timing.result - own.result.distance).max() / timing.result.max()
+    harness.show_peer("NumPy", timing, own, harness.require_agreement(error, SHARE, "NumPy"))
 
 
 def _iterate(sweep: Callable, start: np.ndarray, tol: float) -> np.ndarray:

@@ -40,6 +40,11 @@ def regrets() -> Job:
     return "4,096 mazes, 100 steps", jax.vmap(partial(regret.regret, slip=0.2)), regret.levels()
 
 
+def plain_regrets() -> Job:
+    scan = partial(regret.by_scan, slip=0.2, tuned=False)
+    return "the same by a plain scan", jax.vmap(scan), regret.levels()
+
+
 def curvatures() -> Job:
     def curvature(p: jax.Array) -> jax.Array:
         return hj.embed(hj.hitting_costs(hj.envs.square(p)).cost, geometry="auto").curvature
@@ -82,6 +87,7 @@ JOBS: dict[str, Callable[[], Job]] = {
     "slips": slips,
     "squares": squares,
     "regrets": regrets,
+    "plain-regrets": plain_regrets,
     "curvatures": curvatures,
     "all-goals": all_goals,
     "narrow-metric": partial(bench, "bisimulation", 2),

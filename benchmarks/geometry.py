@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from scipy.sparse.linalg import eigsh
 from scipy.spatial.distance import cdist
 from sklearn.manifold import MDS, ClassicalMDS
 
@@ -14,6 +15,7 @@ from benchmarks import harness
 from benchmarks.maps import maze
 from tests.geometry import samples
 
+_GEOMETRIES = "euclidean", "spherical", "hyperbolic"
 _FIRST_SEED = 5000  # Lower seeds helped to choose the rule.
 
 
@@ -36,13 +38,27 @@ def classical(matrix: np.ndarray, name: str) -> None:
     harness.heading(f"A Euclidean embedding in three dimensions: {name}")
     own = harness.timed(lambda: hj.embed(on_device, 3))
     harness.show_own(own, "with the realised distances and their stress")
-    wide = matrix.astype(float)  # On some CPUs the peer takes nine times as long in float32.
-    peer = harness.timed(lambda: ClassicalMDS(3, metric="precomputed").fit_transform(wide), 1)
-    points = np.asarray(own.result.points)
-    points = points * np.sign(np.sum(points * peer.result, 0))
-    error = abs(points - peer.result).max() / abs(peer.result).max()
-    note = harness.require_agreement(error, 1e-4, "scikit-learn")
-    harness.show_peer("scikit-learn ClassicalMDS", peer, own, note, threads=None)
+    wide = matrix.astype(float)  # On some CPUs scikit-learn takes nine times as long in float32.
+    peers = {
+        "SciPy eigsh": lambda: _by_lanczos(matrix),
+        "scikit-learn ClassicalMDS": lambda: ClassicalMDS(3, metric="precomputed").fit_transform(
+            wide
+        ),
+    }
+    for name, solve in peers.items():
+        peer, points = harness.timed(solve, 1), np.asarray(own.result.points)
+        points = points * np.sign(np.sum(points * peer.result, 0))
+        error = abs(points - peer.result).max() / abs(peer.result).max()
+        note = harness.require_agreement(error, 1e-4, name)
+        harness.show_peer(name, peer, own, f"{note}, the points alone", threads=None)
+
+
+def _by_lanczos(matrix: np.ndarray) -> np.ndarray:
+    gram = matrix**2 / -2
+    gram -= gram.mean(0, dtype=float)
+    gram -= gram.mean(1, keepdims=True)
+    values, vectors = eigsh(gram, 3, which="LA", tol=1e-6)
+    return (vectors * np.sqrt(values))[:, ::-1]
 
 
 def least_stress(matrix: np.ndarray, name: str) -> None:
@@ -94,7 +110,7 @@ def verdicts(size: int, seeds: int = 100) -> None:
         for rng in map(np.random.default_rng, range(_FIRST_SEED, _FIRST_SEED + seeds)):
             given = samples.noisy(make(size, rng), share, rng)
             fit = hj.embed(given, geometry="auto", throw=False)
-            rivals = (hj.embed(given, geometry=g, throw=False) for g in ("spherical", "hyperbolic"))
+            rivals = (hj.embed(given, geometry=g, throw=False) for g in _GEOMETRIES)
             rival = min(rivals, key=lambda other: other.stress)
             rows.append([fit.curvature, *fit.curvature_interval, rival.curvature])
         found, low, high, plain = np.array(rows).T

@@ -28,14 +28,14 @@ Solver = Callable[[], np.ndarray]
 
 
 def run(maps: Path | None) -> None:
-    with_slip(maps)
+    with_slip(*maze("room-64-64-8", maps, SLIP))
+    with_slip(hj.envs.rooms(8, 7, seed=41, slip=SLIP), "rooms(8, 7, seed=41), which tuned nothing")
     without_slip(maps)
     kinds(maps)
     without_kernels()
 
 
-def with_slip(maps: Path | None) -> None:
-    mdp, name = maze("room-64-64-8", maps, SLIP)
+def with_slip(mdp: hj.MDP, name: str) -> None:
     harness.heading(f"All goals to a relative {TOL:g}: {name}")
     own = harness.timed(lambda: hj.hitting_costs(mdp, tol=TOL))
     goals = np.linspace(0, mdp.num_states - 1, _SAMPLE).astype(int)

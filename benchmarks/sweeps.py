@@ -34,19 +34,13 @@ def spectra() -> None:
     p = np.linspace(0, 1, _POINTS)
     own = harness.timed(lambda: hj.sweep(costs_and_spectrum, {"p": p}, progress=False), 3)
     harness.show_own(own)
-    peers = {
-        "NumPy loop": (200, lambda p: [np.array(x) for x in zip(*map(_spectrum, p), strict=True)]),
-        "NumPy, batched by hand": (1, _in_blocks),
-    }
-    for name, (stride, solve) in peers.items():
-        peer = harness.timed(lambda s=stride, solve=solve: solve(p[::s]), 1).scaled(stride)
-        error = max(
-            abs(own.result[key].values[::stride] - expected).max()
-            for key, expected in zip(("cost", "eigenvalues"), peer.result, strict=True)
-        )
-        note = harness.require_agreement(error, 1e-4, name)
-        scaled = f", scaled from {_POINTS // stride:,} points" * (stride > 1)
-        harness.show_peer(name, peer, own, note + scaled)
+    peer = harness.timed(lambda: _in_blocks(p), 1)
+    error = max(
+        abs(own.result[key].values - expected).max()
+        for key, expected in zip(("cost", "eigenvalues"), peer.result, strict=True)
+    )
+    note = harness.require_agreement(error, 1e-4, "NumPy")
+    harness.show_peer("NumPy, batched by hand", peer, own, note)
 
 
 def curvatures() -> None:

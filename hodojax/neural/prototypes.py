@@ -9,7 +9,6 @@ dropped. With w(x) the weights of the prototypes near that place, and D their ex
 That is a pseudometric whatever the weights, and is D(k, l) at the prototypes k and l.
 """
 
-
 import jax
 import jax.numpy as jnp
 import optax
