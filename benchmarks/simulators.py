@@ -2,6 +2,7 @@
 
 import inspect
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -66,16 +67,32 @@ def run(maps: Path | None) -> None:
     _four_rooms()
 
 
+def _exact_steps(env: Any, params: Any) -> float:
+    """By value iteration on its map, where a failed action is any one of the other three."""
+    free, steps = np.asarray(env.env_map), np.zeros(env.env_map.shape)
+    for _ in range(1000):
+        ahead = np.array(
+            [
+                np.where(np.roll(free, -way, (0, 1)), np.roll(steps, -way, (0, 1)), steps)
+                for way in np.asarray(env.directions)
+            ]
+        )
+        steps = 1 + ahead.min(0) + 4 / 3 * params.fail_prob * (ahead.mean(0) - ahead.min(0))
+        steps[tuple(env.goal_fixed.tolist())] = 0
+    return steps[tuple(env.pos_fixed.tolist())]
+
+
 def _four_rooms() -> None:
     import gymnax
 
     env, params = gymnax.make("FourRooms-misc")
-    harness.heading(f"FourRooms' least expected steps, which are 26.71, with {_KEYS} keys")
+    exact = _exact_steps(env, params)
+    harness.heading(f"FourRooms' least expected steps, which are {exact:.2f}, with {_KEYS} keys")
     for samples in (4096, 2**20):
         steps = []
         for key in jax.random.split(jax.random.key(1), _KEYS):
             mdp = hj.enumerate_env(env, params, key=key, samples=samples).mdp
             steps.append(hj.hitting_costs(mdp, mdp.labels["end"][None]).cost[0, 0])
-        worst = harness.relative_error(steps, np.full(_KEYS, 26.71))
+        worst = harness.relative_error(steps, np.full(_KEYS, exact))
         note = f"off at worst, with a sampling_error of {mdp.sampling_error:.1e}"
         harness.show(f"{samples:,} samples", f"{worst:.2%}", note)
