@@ -36,7 +36,10 @@ def square_figure(data: xarray.Dataset) -> Figure:
         ax.set_xlabel("p (dotted: 1/√2)")
     for ax, p in zip(axes[3:], (_FLAT, 0.78, 1), strict=False):
         ax.remove()
-        _draw_corners(figure, ax.get_subplotspec(), euclidean.sel(p=p, method="nearest"))
+        if euclidean.p.size:  # In a coarse sweep, the same point is nearest to two of those.
+            nearest = euclidean.sel(p=p, method="nearest")
+            _draw_corners(figure, ax.get_subplotspec(), nearest)
+            euclidean = euclidean.isel(p=euclidean.p > nearest.p)
     return figure
 
 
