@@ -45,12 +45,12 @@ def classical(matrix: np.ndarray, name: str) -> None:
             wide
         ),
     }
-    for name, solve in peers.items():
+    for label, solve in peers.items():
         peer, points = harness.timed(solve, 1), np.asarray(own.result.points)
         points = points * np.sign(np.sum(points * peer.result, 0))
         error = abs(points - peer.result).max() / abs(peer.result).max()
-        note = harness.require_agreement(error, 1e-4, name)
-        harness.show_peer(name, peer, own, f"{note}, the points alone", threads=None)
+        note = harness.require_agreement(error, 1e-4, label)
+        harness.show_peer(label, peer, own, f"{note}, the points alone", threads=None)
 
 
 def _by_lanczos(matrix: np.ndarray) -> np.ndarray:

@@ -53,7 +53,13 @@ def x64():
 
 
 @pytest.fixture
-def compilations():
+def caches_kept(monkeypatch):
+    """For a test that counts traces or compilations, in a process that is short of mappings."""
+    monkeypatch.setattr("hodojax._runtime.mappings._SECONDS_BETWEEN_COUNTS", float("inf"))
+
+
+@pytest.fixture
+def compilations(caches_kept):
     """A list that grows by one for each program that JAX compiles."""
     seen = []
 

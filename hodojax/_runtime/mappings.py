@@ -28,7 +28,9 @@ class _Watch:
     def __call__(self, event: str, duration_secs: float, **_: str | int) -> None:
         if event != _COMPILED or time.monotonic() < self.counted_at + _SECONDS_BETWEEN_COUNTS:
             return
-        if self.limit - _count() < (self.limit - self.others) / 4:
+        count = _count()
+        self.others = min(self.others, count)
+        if self.limit - count < (self.limit - self.others) / 4:
             jax.clear_caches()
             gc.collect()
             self.others = _count()

@@ -25,7 +25,8 @@ from hodojax.neural.psi import Codes
 from hodojax.planning.evaluation import policy_costs
 from hodojax.planning.hitting import hitting_costs
 
-_LEAST_OVERLAP = 0.97
+_LEAST_OVERLAP, _MOST_EVIDENCE = 0.97, 60
+"""To rejoin two classes. The second bounds Freeman and Tukey's statistic, about 25 for a sliver."""
 
 
 class Head(PrototypePsi):
@@ -67,7 +68,7 @@ def classes(network: PrototypePsi, steps: Steps, exact: bool) -> Int[np.ndarray,
 
 
 def rejoined(steps: Steps, labels: Int[np.ndarray, " prototypes"]) -> Int[np.ndarray, " _"]:
-    """Those classes, with each pair joined that is entered and left almost alike.
+    """Those classes, with each pair joined that differs little, and on weak evidence.
 
     Among hundreds of tests one fails by chance, or on a few misplaced observations. That cuts a
     sliver from a state, and as a goal a sliver of a tenth takes ten tries to hit.
@@ -76,12 +77,14 @@ def rejoined(steps: Steps, labels: Int[np.ndarray, " prototypes"]) -> Int[np.nda
     now, then = labels[steps.states], np.where(steps.terminals, len(own), labels[steps.successors])
 
     def overlaps(ours: np.ndarray, others: np.ndarray) -> Float[np.ndarray, "classes classes"]:
-        """Σ √(p q) over the pairs of an action and the step's other end."""
+        """Σ √(p q) over the pairs of an action and the step's other end, or 0 if plainly unlike."""
         counts = np.zeros((len(own) + 1, steps.actions.max() + 1, len(own) + 1), np.float32)
         np.add.at(counts, (ours, steps.actions, others), 1)
         counts = counts[:-1].reshape(len(own), -1)
-        roots = np.sqrt(counts / np.maximum(counts.sum(1, keepdims=True), 1))
-        return roots @ roots.T
+        sizes = np.maximum(counts.sum(1, keepdims=True), 1)
+        roots = np.sqrt(counts / sizes)
+        overlap = roots @ roots.T
+        return overlap * (8 * (1 - overlap) / (1 / sizes + 1 / sizes.T) <= _MOST_EVIDENCE)
 
     both = np.minimum(overlaps(now, then), overlaps(then, now)) - np.eye(len(own))
     best = np.where(both.max(1) >= _LEAST_OVERLAP, both.argmax(1), own)

@@ -12,7 +12,6 @@ from hodojax._runtime.arrays import is_eager
 from hodojax._runtime.sharding import on_any_mesh
 from hodojax.experience.transitions import Transitions
 from hodojax.neural import choice, fitting
-from hodojax.neural.abstraction import Counted
 from hodojax.neural.buffers import Recording
 from hodojax.neural.choice import Coupling, Options, States
 from hodojax.neural.method import Method, PsiState
@@ -107,14 +106,16 @@ class PsiLearner:
 
     def _counted(self, recording: Recording, state: PsiState, throw: bool) -> TrainedPsi | None:
         method, eager = self._method, is_eager(self, state, recording.data)
-        length = self.num_steps if eager and self.num_steps < Counted.usual_steps else None
-        options = self._options._replace(num_steps=length, encoder=method.encoder)
+        options = self._options._replace(encoder=method.encoder)
         if self.coupling == "optimal":
             options = options._replace(coupling="optimal")
         elif not recording.shows_chance():
             return None
         if (counted := choice.by_counts(recording, method.gamma, options, eager)) is None:
             return None
+        if eager:  # A short schedule shortens this run too.
+            shortened = counted.steps_for(recording, self.num_steps)
+            counted.num_steps = counted.num_steps.clip(max=shortened)
         found = fitting.Run(recording, state._key, eager, throw, progress=False).fit(counted)
         if found is None and self.coupling == "independent":
             raise ValueError(

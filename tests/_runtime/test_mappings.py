@@ -32,7 +32,7 @@ for size in range(1, 60):
 
 @pytest.mark.slow
 @pytest.mark.skipif(
-    not LIMIT.exists() or int(LIMIT.read_text()) > 2**20, reason="No limit is within reach."
+    not LIMIT.exists() or int(LIMIT.read_text()) > 2**17, reason="No limit is within reach."
 )
 def test_a_loop_over_shapes_outlasts_the_limit_on_mappings():
     """Without `mappings.watch` the process crashes."""

@@ -26,7 +26,7 @@ def test_each_step_runs_once_wherever_the_loop_is(where):
     assert_allclose(losses, [61.5, *range(64, 120, 3)], 1e-6)
 
 
-def test_new_values_and_lengths_compile_nothing():
+def test_new_values_and_lengths_compile_nothing(caches_kept):
     chex.clear_trace_counter()
     once = chex.assert_max_traces(count, 1)
     for unit, steps in (1, 5), (2, 90):

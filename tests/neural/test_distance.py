@@ -49,6 +49,16 @@ def test_a_sliver_rejoins_its_state_and_no_two_states_join(seed):
     assert rejoined(steps, np.arange(size + 1)).tolist() == [*range(size), cut]
 
 
+def test_states_that_differ_a_little_on_ample_evidence_stay_apart():
+    """On a ring of six cells, ice comes and goes at random, and makes one action of four risky."""
+    rng, count, trap = np.random.default_rng(0), 30_000, 12
+    now, actions = rng.integers(12, size=count), rng.integers(4, size=count)
+    then = 2 * ((now // 2 + actions - 1) % 6) + rng.integers(2, size=count)
+    then[(now % 2 == 1) & (actions == 0) & (rng.random(count) < 0.18)] = trap
+    steps = Steps(now, actions, then, np.zeros(count), np.zeros(count, bool))
+    assert rejoined(steps, np.arange(13)).tolist() == [*range(13)]
+
+
 def test_it_is_a_quasimetric_under_jit_and_grad(learned):
     points = np.random.default_rng(0).uniform(0, (8, 11), (40, 2)).astype("f")
     cost = np.asarray(jax.jit(hj.TrainedDistance.cost)(learned, points, points))

@@ -238,6 +238,15 @@ def test_a_short_recording_with_a_little_noise(num_steps):
     assert error(found) < 0.05
 
 
+@pytest.mark.slow
+def test_a_learners_schedule_does_not_lengthen_the_count():
+    rng = np.random.default_rng(0)
+    data = steps()[:3900].map(lambda s: np.float32(rng.normal(cells(s), 0.03)))
+    learner = hj.PsiLearner(data, GAMMA, num_steps=2000)
+    psi = learner.result(learner.init(KEY), data)
+    assert (psi.states, psi.history.steps[-1]) == ("discrete", 500)
+
+
 def test_a_file_of_version_2_opens():
     folder = Path(released.__file__).parent / "files"
     psi, then = hj.load_psi(folder / "counted-psi"), np.load(folder / "counted-psi.npy")
