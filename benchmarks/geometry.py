@@ -46,11 +46,19 @@ def classical(matrix: np.ndarray, name: str) -> None:
         ),
     }
     for label, solve in peers.items():
-        peer, points = harness.timed(solve, 1), np.asarray(own.result.points)
-        points = points * np.sign(np.sum(points * peer.result, 0))
-        error = abs(points - peer.result).max() / abs(peer.result).max()
+        peer = harness.timed(lambda solve=solve: _with_stress(solve(), matrix), 1)
+        points, theirs = np.asarray(own.result.points), peer.result[0]
+        points = points * np.sign(np.sum(points * theirs, 0))
+        error = abs(points - theirs).max() / abs(theirs).max()
         note = harness.require_agreement(error, 1e-4, label)
-        harness.show_peer(label, peer, own, f"{note}, the points alone", threads=None)
+        harness.show_peer(label, peer, own, note, threads=None)
+
+
+def _with_stress(points: np.ndarray, matrix: np.ndarray) -> tuple[np.ndarray, float]:
+    """The rest of what `embed` does."""
+    gaps = cdist(points, points)
+    gaps -= matrix
+    return points, np.linalg.norm(gaps) / np.linalg.norm(matrix)
 
 
 def _by_lanczos(matrix: np.ndarray) -> np.ndarray:

@@ -52,11 +52,9 @@ def speed(maps: Path | None) -> None:
         return lambda: hj.goal_q_learning(mdp, key, num_steps=steps, **options).cost
 
     harness.heading(f"Time to a mean relative error of {_TARGET:.0%}: {name}")
-    # Every number of steps runs the same program, and the fewest show its compile time best.
-    short = harness.timed(learn(10**6), 1)
     steps = next(n for n in range(10**6, 10**8, 10**6) if error(learn(n)()) <= _TARGET)
+    jax.clear_caches()  # The search has compiled it.
     own = harness.timed(learn(steps), 3)
-    own = own._replace(first=own.seconds + short.first - short.seconds)
     harness.show_own(own, f"{steps:,} transitions")
     peers = {
         "Numba, every goal": (every_goal, 10**6, [(h, 1.0) for h in (20, 30, 45, 70)]),
