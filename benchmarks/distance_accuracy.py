@@ -24,6 +24,7 @@ from benchmarks.teleport_data import NAME
 
 GAMMA, SAMPLES = 0.99, 200_000
 _JITTER, _QRL_STEPS, _BATCH, _SLACK = 1.4, 8_000, 256, 0.25
+_FIRST_SEED = 10  # For the maze, whose lower seeds were used in tuning.
 _CELLS, _GOALS, _STATES, _SHARE = 180, 64, 512, 1 / 64
 
 
@@ -72,7 +73,7 @@ def maze(seeds: int) -> None:
     reachable = np.isfinite(hj.hitting_costs(mdp).cost)
     luckiest = np.asarray(hj.hitting_costs(mdp, kind="luckiest").cost)
     found, spent = {}, 0.0
-    for seed in range(seeds):
+    for seed in range(_FIRST_SEED, _FIRST_SEED + seeds):
         rng = np.random.default_rng(seed)
 
         def observe(states: np.ndarray, rng: np.random.Generator = rng) -> np.ndarray:

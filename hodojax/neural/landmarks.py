@@ -26,7 +26,8 @@ from hodojax.planning.evaluation import policy_costs
 from hodojax.planning.hitting import hitting_costs
 
 _LEAST_OVERLAP, _MOST_EVIDENCE = 0.97, 60
-"""To rejoin two classes. The second bounds Freeman and Tukey's statistic, about 25 for a sliver."""
+"""To rejoin two classes. The second bounds Freeman and Tukey's statistic, about 25 for a sliver.
+Where rows have many outcomes it is higher, and a sliver may stay apart."""
 
 
 class Head(PrototypePsi):
