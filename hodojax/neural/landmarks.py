@@ -76,18 +76,18 @@ def rejoined(steps: Steps, labels: Int[np.ndarray, " prototypes"]) -> Int[np.nda
     """
     own = np.arange(labels.max() + 1)
     now, then = labels[steps.states], np.where(steps.terminals, len(own), labels[steps.successors])
+    shape = len(own) + 1, int(steps.actions.max()) + 1
+    moves = np.asarray(count_densely(now, steps.actions, then, steps.rewards, shape)[0])
 
-    def overlaps(ours: np.ndarray, others: np.ndarray) -> Float[np.ndarray, "classes classes"]:
+    def overlaps(counts: np.ndarray) -> Float[np.ndarray, "classes classes"]:
         """Σ √(p q) over the pairs of an action and the step's other end, or 0 if plainly unlike."""
-        counts = np.zeros((len(own) + 1, steps.actions.max() + 1, len(own) + 1), np.float32)
-        np.add.at(counts, (ours, steps.actions, others), 1)
         counts = counts[:-1].reshape(len(own), -1)
         sizes = np.maximum(counts.sum(1, keepdims=True), 1)
         roots = np.sqrt(counts / sizes)
         overlap = roots @ roots.T
         return overlap * (8 * (1 - overlap) / (1 / sizes + 1 / sizes.T) <= _MOST_EVIDENCE)
 
-    both = np.minimum(overlaps(now, then), overlaps(then, now)) - np.eye(len(own))
+    both = np.minimum(overlaps(moves), overlaps(moves.T)) - np.eye(len(own))
     best = np.where(both.max(1) >= _LEAST_OVERLAP, both.argmax(1), own)
     into = np.where(best[best] == own, np.minimum(best, own), own)  # Only pairs, so never a chain.
     return np.unique(into, return_inverse=True)[1][labels]
